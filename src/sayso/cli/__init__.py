@@ -1,0 +1,27 @@
+"""The `sayso` command."""
+
+import sys
+
+import typer
+
+from sayso.cli.ask import ask
+from sayso.errors import InvalidRequestError, SaysoError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(ask)
+
+
+@app.callback()
+def describe() -> None:
+    """Typed decisions from language models, on your own machine."""
+
+
+def main() -> None:
+    """Exits with 2 for a caller's mistake, and with 1 for a fault of the model."""
+    try:
+        app(prog_name="sayso")
+    except SaysoError as error:
+        from sayso.cli.display import printable
+
+        print(f"sayso: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InvalidRequestError) else 1)

@@ -1,0 +1,93 @@
+"""`sayso ask`: one request, from flags, files or standard input."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from sayso.cli import options as shared
+from sayso.client import SystemOneClient
+from sayso.documents import STDIN, read_bytes, read_document
+from sayso.errors import InvalidRequestError, quote
+from sayso.rubric import Rubric
+from sayso.settings import Options, parse_settings
+
+
+def ask(
+    text: Annotated[
+        str | None, Argument(help="The state. Read from standard input if left out, or if it is -.")
+    ] = None,
+    questions: shared.QuestionsFile = None,
+    request: Annotated[
+        Path | None, Option(metavar="FILE", help="A whole request, as JSON or YAML. - is standard input.")
+    ] = None,
+    noul: shared.NoulFlags = None,
+    choice: shared.ChoiceFlags = None,
+    options: shared.OptionsFlags = None,
+    score: shared.ScoreFlags = None,
+    levels: shared.LevelsFlags = None,
+    model: shared.Model = None,
+    revision: shared.Revision = None,
+    prompt: shared.Prompt = "auto",
+    device: shared.Device = "auto",
+    precision: shared.ModelPrecision = "auto",
+    diagnostics: Annotated[bool, Option("--diagnostics", help="Also show the prompts and label logits.")] = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Answer questions about a text or a conversation.
+
+    \b
+    sayso ask "Charged twice" --noul "Is this about billing?"
+    sayso ask "Charged twice" --choice "Which team?" --options billing,technical
+    sayso ask --questions questions.yaml < ticket.txt
+    sayso ask --request request.json --json
+    """
+    quick = shared.quick_questions(noul, choice, options, score, levels)
+    body = _request_body(text, questions, quick, request)
+    settings = Options(model=model, revision=revision, prompt=prompt, device=device, precision=precision)
+    # A mistake should not have to wait for a download.
+    rubric = Rubric(parse_settings(settings), body["questions"], body["examples"])
+    rubric.check_state(body["state"], body["messages"])
+    with SystemOneClient(**settings) as client:
+        response = client.system_one(**body, diagnostics=diagnostics)
+    if as_json:
+        sys.stdout.buffer.write(response.model_dump_json().encode() + b"\n")
+    else:
+        from sayso.cli.display import show_response
+
+        show_response(response)
+
+
+def _request_body(
+    text: str | None, questions: Path | None, quick: dict[str, Any], request: Path | None
+) -> dict[str, Any]:
+    sources = {"--request": request, "--questions": questions, "question flags": quick}
+    given = [name for name, source in sources.items() if source]
+    if len(given) > 1 or (request and text is not None):
+        raise InvalidRequestError(f"got both {given[0]} and {[*given, 'a text'][1]}. Give only one of them.")
+    if not given and (text is not None or sys.stdin.isatty()):
+        raise InvalidRequestError('no questions. Add --noul "Is it urgent?", --questions FILE or --request FILE.')
+    if questions or quick:
+        asked = shared.read_questions(questions) if questions else quick
+        document = {"questions": asked, "state": _piped_text() if text in (None, "-") else text}
+    else:
+        document = read_document(request or STDIN)
+    if not isinstance(document, dict):
+        raise InvalidRequestError(
+            f'the request is {quote(document)}. Write {{"state": ..., "questions": ...}}, '
+            "or give a text with --questions FILE."
+        )
+    return {field: document.get(field) for field in ("state", "messages", "questions", "examples")}
+
+
+def _piped_text() -> str:
+    try:
+        text = "" if sys.stdin.isatty() else read_bytes(STDIN).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidRequestError(
+            f"standard input is not UTF-8 text, at byte {error.start}. Save it as UTF-8."
+        ) from None
+    if not text.strip():
+        raise InvalidRequestError("no text to ask about. Give it as an argument, or pipe it in.")
+    return "\n".join(text.strip().splitlines())

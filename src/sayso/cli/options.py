@@ -1,0 +1,74 @@
+"""Options that mean the same in every command."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from sayso.documents import read_document
+from sayso.errors import InvalidRequestError, quote
+from sayso.settings import DEFAULT_MODEL, Precision, PromptName
+
+Model = Annotated[
+    str | None,
+    Option(metavar="NAME", help=f"A Hugging Face model or a folder. Default: $SAYSO_MODEL, or {DEFAULT_MODEL}."),
+]
+Revision = Annotated[str | None, Option(metavar="COMMIT", help="The model's branch, tag or commit.")]
+Prompt = Annotated[PromptName, Option(help="The prompt format.")]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
+ModelPrecision = Annotated[Precision, Option(help="The precision of the model's arithmetic.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+
+QuestionsFile = Annotated[
+    Path | None, Option("--questions", "-q", metavar="FILE", help="A JSON or YAML file of questions.")
+]
+NoulFlags = Annotated[list[str] | None, Option(metavar="QUESTION", help="A yes/no question. May be repeated.")]
+ChoiceFlags = Annotated[list[str] | None, Option(metavar="QUESTION", help="A question answered by one of --options.")]
+OptionsFlags = Annotated[list[str] | None, Option(metavar="A,B,C", help="The options of a --choice.")]
+ScoreFlags = Annotated[list[str] | None, Option(metavar="QUESTION", help="A question answered on --levels.")]
+LevelsFlags = Annotated[list[str] | None, Option(metavar="LOW,HIGH", help="The levels of a --score, lowest first.")]
+
+
+def read_questions(path: Path) -> Any:
+    """The file holds the `questions` object, bare or under that key."""
+    document = read_document(path)
+    wrapped = document.get("questions") if isinstance(document, Mapping) and len(document) == 1 else None
+    return wrapped if isinstance(wrapped, Mapping) and not isinstance(wrapped.get("type"), str) else document
+
+
+def quick_questions(
+    noul: list[str] | None,
+    choice: list[str] | None,
+    options: list[str] | None,
+    score: list[str] | None,
+    levels: list[str] | None,
+) -> dict[str, Any]:
+    """Questions from flags. Each is named for its type: `noul`, then `noul_2`."""
+    criteria: dict[str, list[Any]] = {
+        "choice": [dict.fromkeys(names) for names in _lists("--choice", choice, "--options", options)],
+        "score": _lists("--score", score, "--levels", levels),
+        "noul": [None] * len(noul or []),
+    }
+    return {
+        f"{kind}_{index + 1}" if index else kind: {
+            "type": kind,
+            "instructions": text,
+            "criteria": criteria[kind][index],
+        }
+        for kind, texts in {"choice": choice, "score": score, "noul": noul}.items()
+        for index, text in enumerate(texts or [])
+    }
+
+
+def _lists(question_flag: str, questions: list[str] | None, flag: str, values: list[str] | None) -> list[list[str]]:
+    questions, values = questions or [], values or []
+    if len(questions) != len(values):
+        raise InvalidRequestError(
+            f"got {len(questions)} {question_flag} and {len(values)} {flag}. Give each {question_flag} one {flag} a,b,c."
+        )
+    lists = [[name.strip() for name in value.split(",") if name.strip()] for value in values]
+    for value, names in zip(values, lists, strict=True):
+        if len(set(names)) < max(2, len(names)):
+            raise InvalidRequestError(f"{flag}: got {quote(value)}. Give two or more different names, with commas.")
+    return lists

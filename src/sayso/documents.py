@@ -1,0 +1,78 @@
+"""Reads the JSON and YAML that people write: questions files and request files."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+
+from sayso.errors import InvalidRequestError, first_line, quote
+
+STDIN = Path("-")
+
+
+def read_bytes(path: Path) -> bytes:
+    """`-` is standard input."""
+    try:
+        return sys.stdin.buffer.read() if path == STDIN else path.read_bytes()
+    except OSError as error:
+        raise InvalidRequestError(f"cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_document(path: Path) -> Any:
+    """A `.json` file is JSON, a `.yaml` or `.yml` file is YAML, and anything else is JSON if it starts like it."""
+    data, name = read_bytes(path), "standard input" if path == STDIN else str(path)
+    suffix = path.suffix.lower()
+    is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and re.match(rb'[^\w#]*\{[^\w"]*"', data))
+    try:
+        return json.loads(data, object_pairs_hook=_unique_keys) if is_json else yaml.load(data, _Loader)
+    except json.JSONDecodeError as error:
+        problem = f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there."
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
+        problem = f"{place}{error.problem}. Indent with spaces, and put text that has a colon in quotes."
+    except (UnicodeDecodeError, yaml.reader.ReaderError) as error:
+        problem = f"it is not UTF-8 text ({first_line(error)}). Save it as UTF-8."
+    except RecursionError:
+        problem = "it is nested too deeply. Flatten it."
+    except (InvalidRequestError, ValueError) as error:
+        problem = str(error)
+    raise InvalidRequestError(f"{name}: {problem}")
+
+
+def _unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise InvalidRequestError(f"the key {quote(key)} appears twice in one object. Rename or remove one.")
+        mapping[key] = value
+    return mapping
+
+
+class _Loader(yaml.SafeLoader):
+    """Only what JSON would call a number, a boolean or null is one, so `no`, `007` and `12:30` stay text."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        _unique_keys((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        self.flatten_mapping(node)
+        # Keys are names: `1:` and `null:` mean the text as typed.
+        return {self._key(key): self.construct_object(value, deep=True) for key, value in node.value}
+
+    def _key(self, node: yaml.Node) -> str:
+        return str(self.construct_scalar(node))  # type: ignore[arg-type]
+
+
+for _kind, _pattern in {
+    "null": "~|null|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "-?(0|[1-9][0-9]*)",
+    "float": r"-?(0|[1-9][0-9]*)?\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]e-[0-9]+",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_kind}", re.compile(f"^({_pattern})$"), None)

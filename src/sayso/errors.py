@@ -1,0 +1,93 @@
+"""The exception tree: a caller's mistakes on one side, a backend's faults on the other."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+Location = tuple[str | int, ...]
+
+
+class SaysoError(Exception):
+    """The base of every error that sayso raises on purpose."""
+
+
+class InvalidRequestError(SaysoError):
+    """The caller's mistake: the same call will fail again. `location` is the path to the faulty field."""
+
+    def __init__(self, problem: str, location: Location = ()) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.location = location
+
+    def __str__(self) -> str:
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.location)
+        return f"{path.removeprefix('.')}: {self.problem}" if path else self.problem
+
+
+class InvalidQuestionError(InvalidRequestError):
+    """A question or one of its examples is malformed."""
+
+
+class InvalidExampleError(InvalidQuestionError):
+    """An example does not fit its question. It may come from the question, the call or the client."""
+
+    def __str__(self) -> str:
+        match self.location:
+            case ("questions", question_id, "examples", index):
+                return f"question {question_id!r}: example {index}: {self.problem}"
+        return super().__str__()
+
+
+class PromptTooLongError(InvalidRequestError):
+    """A prompt has more tokens than the model may read. For a huge text, `tokens` is a lower bound."""
+
+    def __init__(self, tokens: int, limit: int, at_least: bool = False) -> None:
+        super().__init__(
+            f"the prompt has {'at least ' if at_least else ''}{tokens} tokens, but the limit is {limit}. "
+            "Shorten the state or the examples, or use a model with a longer context."
+        )
+        self.tokens = tokens
+        self.limit = limit
+        self.args = (tokens, limit, at_least)  # What pickle passes back to this constructor.
+
+
+class BackendError(SaysoError):
+    """The request was valid, but the model gave no usable scores."""
+
+
+class ModelLoadError(BackendError):
+    """The model could not be found, downloaded or loaded."""
+
+
+@contextmanager
+def located(*location: str | int) -> Iterator[None]:
+    """Put `location` in front of the path of any caller's mistake raised inside."""
+    try:
+        yield
+    except InvalidRequestError as error:
+        error.location = (*location, *error.location)
+        raise
+
+
+_shortener = reprlib.Repr()
+_shortener.maxstring = _shortener.maxother = 60
+_shortener.maxlevel = 2
+
+
+def quote(value: object) -> str:
+    """A caller's value for a message: escaped, and short however large the value is."""
+    return _shortener.repr(value)
+
+
+def suggest(word: object, known: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest known one, or the list of them."""
+    names = list(known)
+    if nearest := difflib.get_close_matches(str(word)[:100], names, n=1):
+        return f"Did you mean {quote(nearest[0])}?"
+    return f"Use one of {', '.join(map(quote, names[:10]))}{', ...' if len(names) > 10 else ''}."
+
+
+def first_line(error: BaseException) -> str:
+    """A library's error, cut down to fit in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)

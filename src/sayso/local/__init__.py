@@ -1,0 +1,1 @@
+"""A model in this process. Only the modules that hold tensors import torch."""

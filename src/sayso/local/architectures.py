@@ -1,0 +1,60 @@
+"""What a model's configuration says about how it may be run."""
+
+import sys
+from typing import Any
+
+# A packed step has no mask, so a model that does not hand its window to the attention function would be wrong in
+# silence. Each type here is tested against the plain pass, on prompts longer than its window.
+PACKED_MODEL_TYPES = frozenset(
+    {
+        "gemma",
+        "gemma2",
+        "gemma3_text",
+        "gpt_oss",
+        "granite",
+        "granitemoe",
+        "granitemoehybrid",
+        "llama",
+        "mistral",
+        "mixtral",
+        "olmo2",
+        "phi3",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "smollm3",
+    }
+)
+
+
+def can_pack(config: Any) -> bool:
+    """The layers decide, not the class: a hybrid class may hold attention layers only."""
+    layer_types = set(getattr(config, "layer_types", None) or ())
+    return (
+        config.model_type in PACKED_MODEL_TYPES
+        and layer_types <= {"full_attention", "sliding_attention"}
+        and not getattr(config, "use_bidirectional_attention", False)
+    )
+
+
+def context_tokens(config: Any) -> int:
+    return getattr(config, "max_position_embeddings", None) or sys.maxsize
+
+
+def cacheable_tokens(config: Any) -> int:
+    """Past this length LongRoPE turns every position differently, so no shorter prompt's keys can serve.
+
+    Dynamic RoPE does the same only past `context_tokens`, where prompts are refused.
+    """
+    rope = getattr(config, "rope_parameters", None) or {}
+    variants = [rope, *(variant for variant in rope.values() if isinstance(variant, dict))]
+    switches = [each["original_max_position_embeddings"] for each in variants if each.get("rope_type") == "longrope"]
+    return int(min(switches, default=sys.maxsize))
+
+
+def bytes_per_token(config: Any, item_bytes: int) -> int:
+    """The size of one token's keys and values, as if every layer kept them."""
+    heads = getattr(config, "num_attention_heads", None) or 1
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    kept_heads = getattr(config, "num_key_value_heads", None) or heads
+    return int(2 * config.num_hidden_layers * kept_heads * head_size * item_bytes)

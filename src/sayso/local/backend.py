@@ -1,0 +1,118 @@
+"""Answers reads with a model in this process: prompts become tokens, and tokens become branches for the engine."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+
+from sayso.answers import Reading, Usage
+from sayso.errors import InvalidRequestError, ModelLoadError, first_line, located
+from sayso.local.encoding import ChatEncoder
+from sayso.local.engine import Engine
+from sayso.local.files import model_folder
+from sayso.local.labels import LabelTree, label_tree
+from sayso.local.trie import Tokens, trie_size
+from sayso.local.work import Branch, BranchLogits, JobResult
+from sayso.reads import LabelLogits, LabelRead
+from sayso.scoring import log_sum_exp
+from sayso.settings import Settings
+from sayso.tasks import Task
+
+_STEP_TOKENS = {"cpu": 256, "mps": 1024, "cuda": 4096}
+
+
+class LocalBackend:
+    def __init__(self, settings: Settings) -> None:
+        self.name = settings.model
+        try:
+            folder = model_folder(self.name, settings.revision)
+            # torch takes seconds to import, and a mistyped name need not wait for it.
+            from sayso.local.loading import load_model, pick_device, pick_dtype
+
+            device = pick_device(settings.device)
+            loaded = load_model(folder, device, pick_dtype(settings.precision, device))
+            self.encoder = ChatEncoder(loaded.tokenizer, min(loaded.context_tokens, settings.max_prompt_tokens))
+        except InvalidRequestError:
+            raise
+        except Exception as error:  # Files from anywhere can make the libraries fail in any way.
+            raise ModelLoadError(f"cannot load the model {self.name!r}: {first_line(error)}") from error
+        self.label_tree: Callable[[str, tuple[tuple[str, ...], ...], bool], LabelTree]
+        self.label_tree = lru_cache(maxsize=1024)(partial(label_tree, self.encoder))
+        self._usual_ending = lru_cache(maxsize=16)(self.encoder.usual_ending)
+        self.engine = Engine(loaded.runner, settings.cache_bytes, settings.step_tokens or _STEP_TOKENS[device.type])
+
+    def session(self, diagnostics: bool) -> "LocalSession":
+        return LocalSession(self, diagnostics)
+
+    def tells_apart(self, prefill: str, labels: Sequence[str]) -> bool:
+        ending = self._usual_ending(prefill)
+        try:
+            self.label_tree(ending, tuple((label,) for label in labels), False)
+        except InvalidRequestError:
+            return False
+        return True
+
+    def close(self) -> None:
+        self.engine.close()
+
+
+@dataclass(frozen=True)
+class _EncodedRead:
+    read: LabelRead
+    text: str
+    tree: LabelTree
+    branches: dict[Tokens, Branch]
+
+
+class LocalSession:
+    def __init__(self, backend: LocalBackend, diagnostics: bool) -> None:
+        self._backend = backend
+        self._readings: dict[str, list[Reading]] | None = {} if diagnostics else None
+        self._prompts: list[Tokens] = []
+        self._computed_tokens = 0
+
+    def read(self, reads: Sequence[LabelRead]) -> Task[list[LabelLogits]]:
+        encoded = [self._encode(read) for read in reads]
+        branches = [branch for each in encoded for branch in each.branches.values()]
+        result: JobResult = yield self._backend.engine.submit(branches)
+        self._prompts += [branch.tokens for branch in branches]
+        self._computed_tokens += result.computed_tokens
+        results = iter(result.branches)
+        return [self._decode(each, {prefix: next(results) for prefix in each.branches}) for each in encoded]
+
+    def usage(self) -> Usage:
+        input_tokens = trie_size(self._prompts)
+        return Usage(input_tokens=input_tokens, cached_tokens=max(0, input_tokens - self._computed_tokens))
+
+    def readings(self) -> dict[str, list[Reading]] | None:
+        return self._readings
+
+    def _encode(self, read: LabelRead) -> _EncodedRead:
+        with located("questions", read.question_id):
+            prompt = self._backend.encoder.encode(read.prompt)
+            tree = self._backend.label_tree(prompt.ending, tuple(read.labels.values()), read.prompt.exact)
+            stem = prompt.tokens[: len(prompt.tokens) - tree.merged]
+            self._backend.encoder.check_length(len(stem) + max(map(len, tree.forks)))
+        wants_mass = self._readings is not None
+        branches = {
+            prefix: Branch(stem + prefix, fork.next_tokens, fork.ends_a_label or (wants_mass and not prefix))
+            for prefix, fork in tree.forks.items()
+        }
+        return _EncodedRead(read, prompt.text, tree, branches)
+
+    def _decode(self, encoded: _EncodedRead, results: dict[Tokens, BranchLogits]) -> LabelLogits:
+        keys, first = encoded.read.labels, results[()]
+        logits = dict(zip(keys, encoded.tree.logits(results), strict=True))
+        if self._readings is not None:
+            assert first.vocabulary_total is not None
+            reading = Reading(
+                prompt=encoded.text,
+                token_ids=list(encoded.branches[()].tokens),
+                label_token_ids={
+                    key: list(map(list, paths)) for key, paths in zip(keys, encoded.tree.paths, strict=True)
+                },
+                logits=logits,
+                label_mass=min(1.0, math.exp(log_sum_exp(first.logits) - first.vocabulary_total)),
+            )
+            self._readings.setdefault(encoded.read.question_id, []).append(reading)
+        return logits

@@ -1,0 +1,173 @@
+"""From chat turns to token ids, such that only the chat template can write a control token."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tokenizers import AddedToken, Tokenizer
+
+from sayso.content import as_text
+from sayso.errors import BackendError, InvalidRequestError, PromptTooLongError, first_line
+from sayso.local.trie import Tokens
+from sayso.prompts.turns import tools_as_text, without_system_role
+from sayso.reads import Prompt
+from sayso.states import ToolCall, Turn
+
+# How a generation prompt may end, and what takes it from there to the place of the answer.
+_THINKING_EXITS = {"<think>": "</think>\n\n", "<|start|>assistant": "<|channel|>final<|message|>"}
+# Far more than real text averages, so a text longer than this per allowed token is worth a look before encoding.
+_CHARACTERS_PER_TOKEN = 12
+_PROBE_TURNS = (Turn("user", "Hello"),)
+
+
+@dataclass(frozen=True)
+class EncodedPrompt:
+    """`ending` runs from the last control token on. Nothing before it can merge with a label."""
+
+    text: str
+    tokens: Tokens
+    ending: str
+
+
+class ChatEncoder:
+    """Safe to share between threads.
+
+    The tokenizer is copied with every control token switched off, and a secret alias added for each. The template's
+    own control tokens are rewritten to their aliases, so the library still tokenises the prompt whole, with its own
+    rules for the spaces around such tokens, and the same characters in a caller's text stay text.
+    """
+
+    def __init__(self, tokenizer: Any, max_tokens: int) -> None:
+        self._template = tokenizer
+        self._max_tokens = max_tokens
+        self._secret = secrets.token_hex(8)
+        self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        self._aliases: dict[str, str] = {}
+        self._control_ids: dict[int, int] = {}
+        self._alias_control_tokens()
+        any_control = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)"
+        self._control = re.compile(any_control)
+        self._control_start = re.compile(f"(?={any_control})(.)", re.DOTALL)
+        self._hidden_mark = secrets.token_hex(8)
+
+    def encode(self, prompt: Prompt) -> EncodedPrompt:
+        rendered = self._render(prompt)
+        aliased = self._control.sub(lambda match: self._aliases[match[0]], rendered)
+        aliased = aliased.replace(self._hidden_mark, "") + prompt.prefill
+        self._refuse_huge(aliased)
+        (tokens,) = self.tokenize([aliased])
+        self.check_length(len(tokens))
+        text = rendered.replace(self._hidden_mark, "") + prompt.prefill
+        return EncodedPrompt(text, tokens, aliased[max(aliased.rfind(f"<{self._secret}"), 0) :])
+
+    def usual_ending(self, prefill: str) -> str:
+        return self.encode(Prompt(_PROBE_TURNS, prefill)).ending
+
+    def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
+        encodings = (self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
+        return [tuple(map(self._control_ids.get, ids, ids)) for ids in encodings]
+
+    def check_length(self, tokens: int) -> None:
+        if tokens > self._max_tokens:
+            raise PromptTooLongError(tokens, self._max_tokens)
+
+    def _alias_control_tokens(self) -> None:
+        added = self._tokenizer.get_added_tokens_decoder()
+        # Some control tokens, such as <think>, are not marked special. Added runs of spaces are ordinary text.
+        controls = {
+            token_id: token
+            for token_id, token in added.items()
+            if token.special or re.fullmatch(r"<.+>|\[.+\]", token.content)
+        }
+        self._aliases = {token.content: f"<{self._secret}:{token_id}>" for token_id, token in controls.items()}
+        self._tokenizer.add_special_tokens([AddedToken(token.content, special=True) for token in controls.values()])
+        self._tokenizer.encode_special_tokens = True
+        self._tokenizer.add_tokens(
+            [
+                AddedToken(self._aliases[old.content], lstrip=old.lstrip, rstrip=old.rstrip, normalized=old.normalized)
+                for old in controls.values()
+            ]
+        )
+        self._control_ids = {
+            self._tokenizer.token_to_id(self._aliases[token.content]): token_id for token_id, token in controls.items()
+        }
+
+    def _refuse_huge(self, text: str) -> None:
+        """Tokenising megabytes only to refuse them would take long, and their start is proof enough."""
+        length = max(self._max_tokens * _CHARACTERS_PER_TOKEN, 100_000)
+        while length < len(text):
+            (start,) = self.tokenize([text[:length]])
+            if len(start) > 2 * self._max_tokens:
+                raise PromptTooLongError(len(start), self._max_tokens, at_least=True)
+            length *= 4
+
+    def _render(self, prompt: Prompt) -> str:
+        """The first form of the turns that the template renders in full."""
+        reason = ""
+        for turns in _forms(prompt):
+            try:
+                rendered = self._apply_template(turns)
+                if self._shows_everything(rendered, turns):
+                    return _past_thinking(rendered)
+                reason = "it leaves some of them out"
+            except Exception as error:  # A template is a program, and may fail in any way on turns it did not expect.
+                reason = first_line(error)
+        problem = f"the model's chat template does not take these turns ({reason})."
+        if prompt.exact:
+            raise InvalidRequestError(f"{problem} Use the default prompt, which adapts to it.")
+        raise BackendError(f"{problem} Use another model.")
+
+    def _apply_template(self, turns: Sequence[Turn]) -> str:
+        messages = [self._message(turn) for turn in turns]
+        options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
+        return str(self._template.apply_chat_template(messages, **options))
+
+    def _shows_everything(self, rendered: str, turns: Sequence[Turn]) -> bool:
+        position = 0
+        for turn in turns:
+            text = self._hide(turn.content).strip()
+            # Searching on from the previous turn keeps this linear. Some templates move the system text.
+            found = rendered.find(text, 0 if turn.role == "system" else position)
+            if found < 0:
+                return False
+            position = position if turn.role == "system" else found + len(text)
+        if any(turn.tool_calls for turn in turns):
+            return rendered != self._apply_template([replace(turn, tool_calls=()) for turn in turns])
+        return True
+
+    def _hide(self, text: str) -> str:
+        """Break up control tokens in a caller's text, so that neither the template nor the aliasing finds them."""
+        if not self._control.search(text):
+            return text
+        return self._control_start.sub(lambda match: match[1] + self._hidden_mark, text)
+
+    def _message(self, turn: Turn) -> dict[str, Any]:
+        fields = {"content": turn.content, "name": turn.name, "tool_call_id": turn.tool_call_id}
+        message: dict[str, Any] = {name: self._hide(text) for name, text in fields.items() if text is not None}
+        if turn.tool_calls:
+            message["tool_calls"] = [self._tool_call(call) for call in turn.tool_calls]
+        return {"role": turn.role, **message}
+
+    def _tool_call(self, call: ToolCall) -> dict[str, Any]:
+        arguments = call.arguments
+        with suppress(ValueError):  # Templates want an object where OpenAI's API has its JSON text.
+            arguments = json.loads(as_text(arguments))
+        hidden = json.loads(self._hide(json.dumps(arguments, ensure_ascii=False)))
+        function = {"name": self._hide(call.name), "arguments": hidden}
+        return {"id": self._hide(call.id or ""), "type": "function", "function": function}
+
+
+def _forms(prompt: Prompt) -> Iterator[Sequence[Turn]]:
+    yield prompt.turns
+    yield tools_as_text(prompt.turns) if prompt.exact else without_system_role(prompt.turns)
+
+
+def _past_thinking(rendered: str) -> str:
+    ending = rendered[-40:].rstrip()
+    return rendered + next((closer for opener, closer in _THINKING_EXITS.items() if ending.endswith(opener)), "")

@@ -1,0 +1,121 @@
+"""One thread runs the model for every caller, so that concurrent calls share steps and the cache needs no lock."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from sayso.errors import BackendError, InvalidRequestError, first_line
+from sayso.local.scheduler import Job, Scheduler, Step
+from sayso.local.work import Branch, JobResult, Runner, StepAbandonedError
+from sayso.tasks import settle
+
+
+class Engine:
+    def __init__(self, runner: Runner, cache_bytes: int, step_tokens: int) -> None:
+        self.scheduler = Scheduler(runner, cache_bytes, step_tokens)
+        self._inbox: SimpleQueue[Job | None] = SimpleQueue()
+        self._submitting = threading.RLock()
+        self._closed = False
+        self._thread = threading.Thread(target=self._serve, name="sayso-engine", daemon=True)
+        self._thread.start()
+
+    def submit(self, branches: Sequence[Branch]) -> Future[JobResult]:
+        """Callable from any thread. Cancel the future to stop the work; what is finished stays in the cache."""
+        job = Job(branches)
+        with self._submitting:
+            if self._closed:
+                raise _closed_error()
+            if not self._thread.is_alive():
+                raise BackendError("this client was made in another process. Make a new one after the fork.")
+            self._inbox.put(job)
+        return job.future
+
+    def close(self) -> None:
+        """Fail the calls in flight and stop the thread."""
+        with self._submitting:
+            self._closed = True
+            self._inbox.put(None)
+        if threading.current_thread() is not self._thread:
+            self._thread.join()
+
+    def _serve(self) -> None:
+        while self._take_new_jobs():
+            try:
+                self._advance()
+            except Exception as error:  # No caller may be left waiting, even after a fault in the bookkeeping.
+                self._fail(self.scheduler.jobs, _model_error(error))
+                self.scheduler.clear()
+        self._fail(self.scheduler.jobs, _closed_error())
+        del self.scheduler  # Frees the model and the cache, even while the closed client is still referenced.
+
+    def _take_new_jobs(self) -> bool:
+        while not self.scheduler.jobs or not self._inbox.empty():
+            job = self._inbox.get()
+            if job is None:
+                return False
+            self.scheduler.add(job)
+        return True
+
+    def _advance(self) -> None:
+        scheduler = self.scheduler
+        for job in [job for job in scheduler.jobs if job.future.done()]:
+            scheduler.remove(job)
+        scheduler.admit()
+        while self._answer_ready_branches():
+            scheduler.admit()
+        # Only now, so that a prefix outlives one branch's release until the next has pinned it.
+        scheduler.trie.evict()
+        if finished := [job for job in scheduler.jobs if not job.waiting and not job.active]:
+            # Take no step yet: a readout's next round is submitted from here, and can join it.
+            for job in finished:
+                scheduler.remove(job)
+                settle(job.future, job.result())
+        elif scheduler.jobs:
+            self._run(scheduler.next_step())
+
+    def _answer_ready_branches(self) -> bool:
+        ready = [
+            (job, index, node.output)
+            for job in self.scheduler.jobs
+            for index, node in job.active.items()
+            if node.output is not None
+        ]
+        if ready:
+            branches = [job.branches[index] for job, index, _ in ready]
+            answers = self.scheduler.runner.logits([output for *_, output in ready], branches)
+            for (job, index, _), logits in zip(ready, answers, strict=True):
+                job.answered[index] = logits
+                self.scheduler.release(job, index)
+        return bool(ready)
+
+    def _run(self, step: Step) -> None:
+        def abandoned() -> bool:
+            return self._closed or all(job.future.done() for job in step.jobs)
+
+        try:
+            results = self.scheduler.runner.run(list(step.payers), abandoned)
+        except StepAbandonedError:
+            return
+        except Exception as error:
+            if len(step.jobs) == 1:
+                self._fail(list(step.jobs), _model_error(error))
+            for job in step.jobs:
+                job.isolated = True  # Running each alone finds the one at fault.
+            return
+        self.scheduler.commit(step, results)
+
+    @staticmethod
+    def _fail(jobs: Sequence[Job], error: Exception) -> None:
+        for job in jobs:
+            settle(job.future, error)
+
+
+def _closed_error() -> InvalidRequestError:
+    return InvalidRequestError("the client is closed. Make a new one.")
+
+
+def _model_error(cause: Exception) -> BackendError:
+    error = BackendError(f"the model failed: {first_line(cause)} (if memory ran out, lower cache_bytes or step_tokens)")
+    error.__cause__ = cause
+    return error

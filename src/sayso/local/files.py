@@ -1,0 +1,65 @@
+"""Finds a model's files: in a folder, in the Hugging Face cache, or on the Hub."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+
+from sayso.errors import ModelLoadError, first_line
+
+# Pickled weights and the repository's own code are left out: loading either would run it.
+_WANTED = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+_UNWANTED = ["*/*", "consolidated*"]
+
+
+def model_folder(name: str, revision: str | None = None) -> Path:
+    """A model that is already on this machine is used without touching the network."""
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        folder = _from_hub(name, revision)
+    if not _holds_model(folder):
+        raise ModelLoadError("it has no config.json with .safetensors weights. Use a model in transformers' format.")
+    return folder
+
+
+def _holds_model(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+
+
+def _from_hub(name: str, revision: str | None) -> Path:
+    def fetch(local_files_only: bool) -> Path:
+        return Path(
+            snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=_WANTED,
+                ignore_patterns=_UNWANTED,
+                local_files_only=local_files_only,
+            )
+        )
+
+    try:
+        with suppress(LocalEntryNotFoundError):
+            if _holds_model(cached := fetch(local_files_only=True)) and any(cached.glob("tokenizer*")):
+                return cached
+        return fetch(local_files_only=False)
+    except GatedRepoError as error:
+        raise ModelLoadError("it is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
+    except RevisionNotFoundError as error:
+        raise ModelLoadError(f"it has no revision {revision!r}. Give a branch, a tag or a commit.") from error
+    except (HFValidationError, RepositoryNotFoundError) as error:
+        raise ModelLoadError(
+            "there is no such folder, and no such model on Hugging Face. Check the spelling ('org/name')."
+        ) from error
+    except Exception as error:  # The Hub's client lets through errors of the network, the disk and its helpers.
+        raise ModelLoadError(
+            "it is not on this machine, and the download failed. Check the spelling ('org/name' or a folder) "
+            f"and the connection. ({first_line(error)})"
+        ) from error

@@ -1,0 +1,79 @@
+"""The fast path: all the nodes of a step in one flat forward pass, through transformers' own model code."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from sayso.local import architectures
+from sayso.local.attention import IMPLEMENTATION, PackedStep
+from sayso.local.cpu_linear import ROW_MULTIPLE
+from sayso.local.trie import Node
+from sayso.local.work import Branch, BranchLogits, Computed
+
+
+class PackedRunner:
+    """A node's memory is the keys and values of its own tokens. Its output is its last hidden state."""
+
+    packs = True
+
+    def __init__(self, model: Any, dtype: torch.dtype) -> None:
+        model.set_attn_implementation(IMPLEMENTATION)
+        self._model = model
+        self._head = model.get_output_embeddings()
+        self.bytes_per_token = architectures.bytes_per_token(model.config, dtype.itemsize)
+        self.cacheable_tokens = architectures.cacheable_tokens(model.config)
+
+    @torch.inference_mode()
+    def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
+        step = PackedStep(nodes, self._model.config.num_hidden_layers, abandoned)
+        filler = [0] * (-step.rows % ROW_MULTIPLE)
+        tokens = [token for node in nodes for token in node.tokens] + filler
+        positions = [position for node in nodes for position in range(node.start, node.end)] + filler
+        input_ids, position_ids = torch.tensor([[tokens], [positions]], device=self._model.device)
+        hidden = self._model.base_model(input_ids=input_ids, position_ids=position_ids, use_cache=False, step=step)
+        return [
+            Computed(
+                memory=None if node.parent is None else step.memory(node),
+                output=hidden.last_hidden_state[0, first_row + len(node.tokens) - 1].to(torch.float32, copy=True),
+            )
+            for node, first_row in step.first_rows.items()
+        ]
+
+    @torch.inference_mode()
+    def split_memory(self, memory: Tensor, length: int) -> tuple[Tensor, Tensor]:
+        return memory[:, :, :, :length].clone(), memory[:, :, :, length:].clone()
+
+    @torch.inference_mode()
+    def logits(self, outputs: Sequence[Tensor], branches: Sequence[Branch]) -> list[BranchLogits]:
+        hidden = torch.stack(list(outputs))
+        columns = {token: None for branch in branches for token in branch.next_tokens}
+        column_of = {token: column for column, token in enumerate(columns)}
+        table = self._project(hidden, list(columns)).tolist()
+        totals = self._vocabulary_totals(
+            hidden, [row for row, branch in enumerate(branches) if branch.whole_vocabulary]
+        )
+        return [
+            BranchLogits([table[row][column_of[token]] for token in branch.next_tokens], totals.get(row))
+            for row, branch in enumerate(branches)
+        ]
+
+    def _vocabulary_totals(self, hidden: Tensor, rows: list[int]) -> dict[int, float]:
+        if not rows:
+            return {}
+        # In slices, since a float32 copy of a 16-bit head could take gigabytes.
+        slices = [slice(start, start + 8192) for start in range(0, len(self._head.weight), 8192)]
+        parts = [self._project(hidden[rows], tokens).cpu().double().logsumexp(dim=1) for tokens in slices]
+        return dict(zip(rows, torch.stack(parts).logsumexp(dim=0).tolist(), strict=True))
+
+    def _project(self, hidden: Tensor, tokens: list[int] | slice) -> Tensor:
+        """The output head, for `tokens` only and always in float32."""
+        config, bias = self._model.config, self._head.bias
+        logits = linear(hidden, self._head.weight[tokens].float(), None if bias is None else bias[tokens].float())
+        if config.model_type.startswith("granite"):
+            logits = logits / config.logits_scaling
+        if config.model_type in ("gemma2", "gemma3_text") and (cap := config.final_logit_softcapping):
+            logits = torch.tanh(logits / cap) * cap
+        return logits

@@ -1,0 +1,1 @@
+"""Prompt formats: pure functions from a question and a state to chat turns."""

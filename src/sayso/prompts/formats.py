@@ -1,0 +1,41 @@
+"""sayso's own formats, `state_first` and `state_last`. Every word here changes probabilities."""
+
+from collections.abc import Sequence
+
+from sayso.content import as_text
+from sayso.examples import Demonstration
+from sayso.prompts.labelling import PREFILL, LabelledQuestion
+from sayso.prompts.turns import merge_neighbours, tools_as_text
+from sayso.reads import Prompt
+from sayso.states import State, Turn
+
+INSTRUCTION = "Read the text, then answer the question about it."
+
+
+def render(question: LabelledQuestion, state: State, examples: Sequence[Demonstration], state_last: bool) -> Prompt:
+    """One system turn, a pair of turns for each example, then the question and the state."""
+    conversation = tools_as_text(state.turns)
+    turns = [Turn("system", INSTRUCTION), *(turn for turn in conversation if turn.role == "system")]
+    for example in examples:
+        turns += _question_and_state(question, [_as_one_turn(example.state)], state_last)
+        turns.append(Turn("assistant", question.answer(example.outcome)))
+    state_turns = [turn for turn in conversation if turn.role != "system"] if conversation else [_as_one_turn(state)]
+    turns += _question_and_state(question, state_turns, state_last)
+    return Prompt(merge_neighbours(turns), PREFILL)
+
+
+def _question_and_state(question: LabelledQuestion, state: list[Turn], state_last: bool) -> list[Turn]:
+    asking = Turn("user", question.block)
+    # The answer is an assistant turn, so it cannot come straight after one.
+    if state_last and not (state and state[-1].role == "assistant"):
+        return [asking, *state]
+    opening = [Turn("user", "Conversation:")] if state and state[0].role == "assistant" else []
+    return [*opening, *state, asking]
+
+
+def _as_one_turn(state: State) -> Turn:
+    if state.turns:
+        lines = [f"{turn.role}: {turn.content}" for turn in tools_as_text(state.turns)]
+        return Turn("user", "\n".join(["Conversation:", *lines]))
+    assert state.data is not None
+    return Turn("user", f"Text: {as_text(state.data)}")

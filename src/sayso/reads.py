@@ -1,0 +1,54 @@
+"""The seam between readouts, which decide what to ask a model, and backends, which ask it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from sayso.answers import Reading, Usage
+from sayso.states import Turn
+from sayso.tasks import Task
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Chat turns, and the unfinished assistant turn after which a label belongs.
+
+    An `exact` prompt is refused, not adapted, where the model needs its turns merged or a label split.
+    """
+
+    turns: tuple[Turn, ...]
+    prefill: str
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class LabelRead:
+    """Asks how likely each label is to come next. `labels` maps a label's key to its spellings, which add up."""
+
+    question_id: str
+    prompt: Prompt
+    labels: Mapping[str, tuple[str, ...]]
+
+
+LabelLogits = Mapping[str, float]
+
+
+class Session(Protocol):
+    """The reads of one request, which may come in several rounds."""
+
+    def read(self, reads: Sequence[LabelRead]) -> Task[list[LabelLogits]]: ...
+
+    def usage(self) -> Usage: ...
+
+    def readings(self) -> dict[str, list[Reading]] | None: ...
+
+
+class Backend(Protocol):
+    name: str
+
+    def session(self, diagnostics: bool) -> Session: ...
+
+    def tells_apart(self, prefill: str, labels: Sequence[str]) -> bool:
+        """Whether the model sees these labels as different from one another."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,75 @@
+"""A request's questions, checked once and then put to any number of states: the one path to an answer."""
+
+from sayso.answers import SystemOneResponse
+from sayso.errors import InvalidQuestionError, located
+from sayso.examples import ExampleLevel, ExamplesInput, demonstrations
+from sayso.prompts import v1
+from sayso.prompts.labelling import label_question
+from sayso.questions import parse_questions
+from sayso.readouts import LabelReadout, Readout, V1Readout, together
+from sayso.reads import Backend
+from sayso.scoring import build_answer
+from sayso.settings import Settings
+from sayso.states import State, parse_state
+from sayso.tasks import Task
+
+
+class Rubric:
+    """Making one needs no model, so a mistake in a request can be found before a model is loaded."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        questions: object,
+        examples: ExamplesInput | None = None,
+        client_examples: ExampleLevel | None = None,
+    ) -> None:
+        self._settings = settings
+        self._questions = parse_questions(questions, settings.max_questions)
+        call_examples = ExampleLevel(examples)
+        call_examples.refuse_misspelt_ids(self._questions)
+        levels = [call_examples, *filter(None, [client_examples])]
+        self._examples = {key: demonstrations(key, question, *levels) for key, question in self._questions.items()}
+        self._readouts: list[Readout] = self._v1_readouts() if settings.prompt == "v1" else []
+
+    def check_state(self, state: object, messages: object = None) -> State:
+        return parse_state(state, messages, always_data=self._settings.prompt == "v1")
+
+    def answer(self, backend: Backend, state: object, messages: object, diagnostics: bool) -> Task[SystemOneResponse]:
+        context = self.check_state(state, messages)
+        self._readouts = self._readouts or self._own_readouts(backend)
+        session = backend.session(diagnostics)
+        plan = together([readout.plan(context) for readout in self._readouts])
+        try:
+            reads = next(plan)
+            while True:
+                reads = plan.send((yield from session.read(reads)))
+        except StopIteration as stop:
+            distributions: list[list[float]] = stop.value
+        answers = {
+            key: build_answer(question, probabilities, self._settings.confidence)
+            for (key, question), probabilities in zip(self._questions.items(), distributions, strict=True)
+        }
+        return SystemOneResponse(
+            model=backend.name, answers=answers, usage=session.usage(), diagnostics=session.readings()
+        )
+
+    def _own_readouts(self, backend: Backend) -> list[Readout]:
+        readouts: list[Readout] = []
+        for key, question in self._questions.items():
+            examples, prompt = self._examples[key], self._settings.prompt
+            state_last = prompt == "state_last" or (prompt == "auto" and bool(examples))
+            readouts.append(LabelReadout(key, label_question(question, backend.tells_apart), examples, state_last))
+        return readouts
+
+    def _v1_readouts(self) -> list[Readout]:
+        system_text = v1.system_text(self._questions.values())
+        readouts: list[Readout] = []
+        for key, question in self._questions.items():
+            with located("questions", key):
+                if self._examples[key]:
+                    raise InvalidQuestionError(
+                        "prompt 'v1' has no place for examples. Remove them, or use the default prompt.", ("examples",)
+                    )
+                readouts.append(V1Readout(key, question, system_text))
+        return readouts

@@ -1,0 +1,58 @@
+"""A client's options and their defaults."""
+
+import os
+from typing import Annotated, Literal, TypedDict
+
+from pydantic import BeforeValidator, Field
+
+from sayso.errors import InvalidRequestError
+from sayso.questions import DEFAULT_MAX_QUESTIONS
+from sayso.scoring import Confidence
+from sayso.validation import CallerModel
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+PromptName = Literal["auto", "state_first", "state_last", "v1"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
+
+
+def _default_model() -> str:
+    return os.environ.get("SAYSO_MODEL") or DEFAULT_MODEL
+
+
+def _path_as_text(model: object) -> object:
+    return os.fspath(model) if isinstance(model, os.PathLike) else model
+
+
+class Settings(CallerModel):
+    error_class = InvalidRequestError
+
+    model: Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)] = Field(default_factory=_default_model)
+    revision: str | None = None
+    prompt: PromptName = "auto"
+    confidence: Confidence = "max"
+    device: str = "auto"
+    precision: Precision = "auto"
+    cache_bytes: int = Field(default=2**30, ge=0)
+    step_tokens: int | None = Field(default=None, ge=1)
+    max_prompt_tokens: int = Field(default=32_768, ge=1)
+    max_questions: int = Field(default=DEFAULT_MAX_QUESTIONS, ge=1)
+
+
+class Options(TypedDict, total=False):
+    """`Settings` as keyword arguments, for type checkers and editors. None selects the default."""
+
+    model: str | os.PathLike[str] | None
+    revision: str | None
+    prompt: PromptName | None
+    confidence: Confidence | None
+    device: str | None
+    precision: Precision | None
+    cache_bytes: int | None
+    step_tokens: int | None
+    max_prompt_tokens: int | None
+    max_questions: int | None
+
+
+def parse_settings(options: Options) -> Settings:
+    return Settings(**{name: value for name, value in options.items() if value is not None})

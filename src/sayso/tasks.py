@@ -1,0 +1,46 @@
+"""Runs code that waits, so that it is written once for sync and async callers.
+
+A task is a generator that yields each future it needs and is sent that future's result.
+"""
+
+from collections.abc import Generator
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import suppress
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Task = Generator[Future[Any], Any, T]
+
+
+def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
+    """Run `task` up to its first wait here, and the rest on the threads that finish its futures.
+
+    The result goes to `outcome`, which is returned. Cancelling it cancels whatever the task is waiting for.
+    """
+    outcome = outcome or Future()
+    _resume(task, outcome, None)
+    return outcome
+
+
+def settle(future: Future[T], outcome: T | BaseException) -> None:
+    """Finish `future`, unless its owner has cancelled it meanwhile."""
+    with suppress(InvalidStateError):
+        if isinstance(outcome, BaseException):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
+
+
+def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> None:
+    try:
+        failure = None if finished is None else finished.exception()
+        awaited = task.throw(failure) if failure else task.send(None if finished is None else finished.result())
+    except StopIteration as stop:
+        settle(outcome, stop.value)
+    except CancelledError:
+        outcome.cancel()
+    except Exception as error:
+        settle(outcome, error)
+    else:
+        outcome.add_done_callback(lambda _: awaited.cancel())
+        awaited.add_done_callback(lambda _: _resume(task, outcome, awaited))
