@@ -14,11 +14,13 @@ class Prompt:
     """Chat turns, and the unfinished assistant turn after which a label belongs.
 
     An `exact` prompt is refused, not adapted, where the model needs its turns merged or a label split.
+    `seams` are texts in the turns before which other prompts are likely to part from this one.
     """
 
     turns: tuple[Turn, ...]
     prefill: str
     exact: bool = False
+    seams: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

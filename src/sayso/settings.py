@@ -55,4 +55,4 @@ class Options(TypedDict, total=False):
 
 
 def parse_settings(options: Options) -> Settings:
-    return Settings(**{name: value for name, value in options.items() if value is not None})
+    return Settings.from_mapping({name: value for name, value in options.items() if value is not None})

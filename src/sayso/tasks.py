@@ -22,13 +22,14 @@ def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
     return outcome
 
 
-def settle(future: Future[T], outcome: T | BaseException) -> None:
-    """Finish `future`, unless its owner has cancelled it meanwhile."""
+def finish(future: Future[T], result: T) -> None:
+    with suppress(InvalidStateError):  # Its owner may have cancelled it meanwhile.
+        future.set_result(result)
+
+
+def fail(future: Future[Any], error: Exception) -> None:
     with suppress(InvalidStateError):
-        if isinstance(outcome, BaseException):
-            future.set_exception(outcome)
-        else:
-            future.set_result(outcome)
+        future.set_exception(error)
 
 
 def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> None:
@@ -36,11 +37,11 @@ def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> 
         failure = None if finished is None else finished.exception()
         awaited = task.throw(failure) if failure else task.send(None if finished is None else finished.result())
     except StopIteration as stop:
-        settle(outcome, stop.value)
+        finish(outcome, stop.value)
     except CancelledError:
         outcome.cancel()
     except Exception as error:
-        settle(outcome, error)
+        fail(outcome, error)
     else:
         outcome.add_done_callback(lambda _: awaited.cancel())
         awaited.add_done_callback(lambda _: _resume(task, outcome, awaited))

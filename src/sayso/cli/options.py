@@ -65,7 +65,7 @@ def _lists(question_flag: str, questions: list[str] | None, flag: str, values: l
     questions, values = questions or [], values or []
     if len(questions) != len(values):
         raise InvalidRequestError(
-            f"got {len(questions)} {question_flag} and {len(values)} {flag}. Give each {question_flag} one {flag} a,b,c."
+            f"got {len(questions)} {question_flag} and {len(values)} {flag}. Give each question one {flag} a,b,c."
         )
     lists = [[name.strip() for name in value.split(",") if name.strip()] for value in values]
     for value, names in zip(values, lists, strict=True):

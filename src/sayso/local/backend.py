@@ -31,7 +31,9 @@ class LocalBackend:
 
             device = pick_device(settings.device)
             loaded = load_model(folder, device, pick_dtype(settings.precision, device))
-            self.encoder = ChatEncoder(loaded.tokenizer, min(loaded.context_tokens, settings.max_prompt_tokens))
+            max_tokens = min(loaded.context_tokens, settings.max_prompt_tokens)
+            # Packed keys and values can be cut anywhere later on. A snapshot has to be taken in the right place.
+            self.encoder = ChatEncoder(loaded.tokenizer, max_tokens, finds_seams=not loaded.runner.packs)
         except InvalidRequestError:
             raise
         except Exception as error:  # Files from anywhere can make the libraries fail in any way.
@@ -95,7 +97,9 @@ class LocalSession:
             self._backend.encoder.check_length(len(stem) + max(map(len, tree.forks)))
         wants_mass = self._readings is not None
         branches = {
-            prefix: Branch(stem + prefix, fork.next_tokens, fork.ends_a_label or (wants_mass and not prefix))
+            prefix: Branch(
+                stem + prefix, fork.next_tokens, fork.ends_a_label or (wants_mass and not prefix), prompt.seams
+            )
             for prefix, fork in tree.forks.items()
         }
         return _EncodedRead(read, prompt.text, tree, branches)

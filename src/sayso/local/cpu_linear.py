@@ -32,7 +32,7 @@ class CpuLinear(nn.Module):
             row += len(tile)
         if self.bias is not None:
             outputs += self.bias
-        return outputs.T.unflatten(0, inputs.shape[:-1])
+        return outputs.T.view(*inputs.shape[:-1], len(outputs))
 
 
 def compute_in_float32(model: nn.Module) -> None:

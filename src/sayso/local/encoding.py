@@ -12,7 +12,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from sayso.content import as_text
 from sayso.errors import BackendError, InvalidRequestError, PromptTooLongError, first_line
-from sayso.local.trie import Tokens
+from sayso.local.trie import Tokens, shared_length
 from sayso.prompts.turns import tools_as_text, without_system_role
 from sayso.reads import Prompt
 from sayso.states import ToolCall, Turn
@@ -31,6 +31,7 @@ class EncodedPrompt:
     text: str
     tokens: Tokens
     ending: str
+    seams: Tokens
 
 
 class ChatEncoder:
@@ -41,7 +42,8 @@ class ChatEncoder:
     rules for the spaces around such tokens, and the same characters in a caller's text stay text.
     """
 
-    def __init__(self, tokenizer: Any, max_tokens: int) -> None:
+    def __init__(self, tokenizer: Any, max_tokens: int, finds_seams: bool = False) -> None:
+        self._finds_seams = finds_seams
         self._template = tokenizer
         self._max_tokens = max_tokens
         self._secret = secrets.token_hex(8)
@@ -49,7 +51,7 @@ class ChatEncoder:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._aliases: dict[str, str] = {}
-        self._control_ids: dict[int, int] = {}
+        self._control_ids: dict[int | None, int] = {}
         self._alias_control_tokens()
         any_control = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)"
         self._control = re.compile(any_control)
@@ -64,7 +66,10 @@ class ChatEncoder:
         (tokens,) = self.tokenize([aliased])
         self.check_length(len(tokens))
         text = rendered.replace(self._hidden_mark, "") + prompt.prefill
-        return EncodedPrompt(text, tokens, aliased[max(aliased.rfind(f"<{self._secret}"), 0) :])
+        ending = aliased[max(aliased.rfind(f"<{self._secret}"), 0) :]
+        before_seams = [aliased.rpartition(seam)[0].rstrip() for seam in prompt.seams if seam and self._finds_seams]
+        seams = sorted(shared_length(before, tokens) for before in self.tokenize(before_seams))
+        return EncodedPrompt(text, tokens, ending, tuple(seams))
 
     def usual_ending(self, prefill: str) -> str:
         return self.encode(Prompt(_PROBE_TURNS, prefill)).ending

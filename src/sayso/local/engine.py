@@ -8,7 +8,7 @@ from queue import SimpleQueue
 from sayso.errors import BackendError, InvalidRequestError, first_line
 from sayso.local.scheduler import Job, Scheduler, Step
 from sayso.local.work import Branch, JobResult, Runner, StepAbandonedError
-from sayso.tasks import settle
+from sayso.tasks import fail, finish
 
 
 class Engine:
@@ -70,7 +70,7 @@ class Engine:
             # Take no step yet: a readout's next round is submitted from here, and can join it.
             for job in finished:
                 scheduler.remove(job)
-                settle(job.future, job.result())
+                finish(job.future, job.result())
         elif scheduler.jobs:
             self._run(scheduler.next_step())
 
@@ -108,7 +108,7 @@ class Engine:
     @staticmethod
     def _fail(jobs: Sequence[Job], error: Exception) -> None:
         for job in jobs:
-            settle(job.future, error)
+            fail(job.future, error)
 
 
 def _closed_error() -> InvalidRequestError:

@@ -80,9 +80,10 @@ def _stored_dtype(folder: Path) -> torch.dtype:
 
 
 def _weights(folder: Path, dtype: torch.dtype) -> Any:
-    model, report = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
+    model, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers.
         raise ModelLoadError(f"its files lack the weights {quote(sorted(report['missing_keys']))}. Use a chat model.")
     return model.eval()

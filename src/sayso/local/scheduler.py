@@ -10,6 +10,8 @@ from sayso.local.work import Branch, BranchLogits, Computed, JobResult, Runner
 
 # Steps serve the jobs with least left to do. Every so often one serves the oldest, so that no job starves.
 _OLDEST_FIRST_EVERY = 4
+# Stopping at a seam costs one more pass, which fewer tokens than this would never repay.
+_FEWEST_TOKENS_BEFORE_SEAM = 24
 
 
 class Job:
@@ -78,14 +80,15 @@ class Scheduler:
             order.insert(0, self.jobs[0])
         for job in order:
             while job.waiting:
-                tokens = job.branches[job.waiting[0]].tokens
+                branch = job.branches[job.waiting[0]]
+                tokens = branch.tokens
                 if len(tokens) > self.runner.cacheable_tokens:
                     job.active[job.waiting.popleft()] = Node(tokens)
                     continue
                 added = len(tokens) - self.trie.matched_length(tokens, lambda node: node.pins > 0)
                 if self.trie.pinned_tokens + added - max(longest, len(tokens)) > self._pinnable_tokens and added:
                     break
-                job.active[job.waiting.popleft()] = self.trie.pin(tokens)
+                job.active[job.waiting.popleft()] = self._pin(branch)
                 longest = max(longest, len(tokens))
             if job is self.jobs[0] and job.waiting and not job.active:
                 return  # Let room free up for the oldest job.
@@ -99,6 +102,7 @@ class Scheduler:
                 room = self._step_tokens - step.tokens
                 if len(node.tokens) > room and node.parent is not None:
                     node = self.trie.split(node, room)
+                    node.cut_for_step = True
                 step.payers[node] = job
                 step.tokens += len(node.tokens)
             step.jobs.add(job)
@@ -114,9 +118,18 @@ class Scheduler:
                 node.output = computed.output
                 continue
             self.trie.store(node, computed.memory, computed.output)
-            # A snapshot covers its whole path, so along an unbranched path only the latest is worth its bytes.
-            if not self.runner.packs and computed.memory is not None and len(node.parent.children) == 1:
+            # A snapshot covers its whole path, so one kept only to carry on in the next step is now spare.
+            spare = node.parent.cut_for_step and len(node.parent.children) == 1 and computed.memory is not None
+            if spare and not self.runner.packs:
                 self.trie.store(node.parent, None, node.parent.output)
+
+    def _pin(self, branch: Branch) -> Node:
+        target = self.trie.pin(branch.tokens)
+        for seam in branch.seams:
+            node = next(node for node in target.lineage() if node.start <= seam)
+            if node.memory is None and node.start + _FEWEST_TOKENS_BEFORE_SEAM <= seam < node.end:
+                self.trie.split(node, seam - node.start)
+        return target
 
     def _wanted(self) -> Iterator[tuple[Job, Node]]:
         """Nodes that need computing, most urgent first. An isolated job shares its step with no other."""

@@ -29,6 +29,7 @@ class Node:
     memory: Any = None
     output: Any = None
     pins: int = 0
+    cut_for_step: bool = False
 
     @property
     def end(self) -> int:

@@ -9,11 +9,12 @@ from sayso.local.trie import HasBytes, Node, Tokens
 
 @dataclass(frozen=True)
 class Branch:
-    """Asks for the logits of `next_tokens` after `tokens`."""
+    """Asks for the logits of `next_tokens` after `tokens`. Later prompts may well part from it at `seams`."""
 
     tokens: Tokens
     next_tokens: Tokens
     whole_vocabulary: bool = False
+    seams: Tokens = ()
 
 
 @dataclass(frozen=True)

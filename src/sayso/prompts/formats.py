@@ -21,7 +21,8 @@ def render(question: LabelledQuestion, state: State, examples: Sequence[Demonstr
         turns.append(Turn("assistant", question.answer(example.outcome)))
     state_turns = [turn for turn in conversation if turn.role != "system"] if conversation else [_as_one_turn(state)]
     turns += _question_and_state(question, state_turns, state_last)
-    return Prompt(merge_neighbours(turns), PREFILL)
+    seams = (question.block, *(turn.content for turn in state_turns[:1]))
+    return Prompt(merge_neighbours(turns), PREFILL, seams=seams)
 
 
 def _question_and_state(question: LabelledQuestion, state: list[Turn], state_last: bool) -> list[Turn]:

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The bench extra is installed too, so that its code is linted and tested with the rest.
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint check install
+
+demo: $(INSTALLED)
+	$(BIN)/sayso ask --request examples/ticket.yaml
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+check: lint test
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sayso needs Python 3.11 or later: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,bench]'
+	touch $@
