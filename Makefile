@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The bench extra is installed too, so that its code is linted and tested with the rest.
 INSTALLED := .venv/.installed
 
 .PHONY: demo test lint check install
@@ -23,5 +22,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sayso needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,bench]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,bench,images]'
 	touch $@

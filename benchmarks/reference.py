@@ -1,4 +1,4 @@
-"""The reference algorithm of prompt v1, as Simple Jev describes it: a shared prefix, then padded batches of suffixes."""
+"""Simple Jev's reference algorithm for prompt v1: a shared prefix, then padded batches of suffixes."""
 
 import copy
 

@@ -1,7 +1,11 @@
+import io
+import sys
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 from sayso import SystemOneClient
+from sayso.cli import main
 from tests.models import SMOL, save_tiny_model
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -28,3 +32,25 @@ def client(tiny):
 def smol():
     with SystemOneClient(model=SMOL, device="cpu") as client:
         yield client
+
+
+@pytest.fixture
+def sayso(tiny, monkeypatch, capsys, tmp_path):
+    """Runs the command in this process, in an empty folder. Returns its exit status, stdout and stderr."""
+    monkeypatch.setenv("SAYSO_MODEL", tiny)
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr(sys, "argv", ["sayso", *arguments])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as exited:
+            main()
+        return exited.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def private_result_store(monkeypatch, tmp_path):
+    monkeypatch.setenv("SAYSO_CACHE", str(tmp_path / "cache"))

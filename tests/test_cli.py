@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import subprocess
@@ -9,26 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from sayso import SystemOneResponse
-from sayso.cli import main
 from tests.models import probabilities, same_answers
 from tests.samples import QUESTIONS, TICKET, TRANSCRIPT, URGENT
-
-
-@pytest.fixture
-def sayso(tiny, monkeypatch, capsys, tmp_path):
-    """Runs the command in this process, in an empty folder. Returns its exit status, stdout and stderr."""
-    monkeypatch.setenv("SAYSO_MODEL", tiny)
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, stdin=b""):
-        monkeypatch.setattr(sys, "argv", ["sayso", *arguments])
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as exited:
-            main()
-        return exited.value.code, *capsys.readouterr()
-
-    return run
 
 
 def response_of(result):

@@ -96,7 +96,7 @@ def test_many_is_lazy(either):
     counter = itertools.count()
     responses = either.system_one_many((f"state {number}" for number in counter), {"q": URGENT})
     assert len(list(itertools.islice(responses, 3))) == 3
-    assert next(counter) <= 3 + 64
+    assert next(counter) <= 3 + 256
 
 
 def test_a_bad_state_raises_in_its_turn_or_is_returned(either):

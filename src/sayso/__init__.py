@@ -10,6 +10,9 @@ from sayso.errors import (
     PromptTooLongError,
     SaysoError,
 )
+from sayso.evaluation.report import write_report
+from sayso.evaluation.results import Evaluation
+from sayso.evaluation.running import evaluate
 from sayso.questions import Choice, Example, Noul, Score
 
 __all__ = [
@@ -17,6 +20,7 @@ __all__ = [
     "BackendError",
     "Choice",
     "ChoiceAnswer",
+    "Evaluation",
     "Example",
     "InvalidQuestionError",
     "InvalidRequestError",
@@ -31,4 +35,6 @@ __all__ = [
     "SystemOneClient",
     "SystemOneResponse",
     "Usage",
+    "evaluate",
+    "write_report",
 ]

@@ -2,12 +2,9 @@
 
 import asyncio
 import weakref
-from collections import deque
 from collections.abc import (
     AsyncGenerator,
     AsyncIterable,
-    AsyncIterator,
-    Callable,
     Generator,
     Iterable,
     Mapping,
@@ -18,6 +15,7 @@ from typing import Any, Literal, Self, Unpack, overload
 
 from sayso import tasks
 from sayso.answers import SystemOneResponse
+from sayso.batch import Batch, drain, drain_async
 from sayso.content import Content
 from sayso.errors import InvalidRequestError, SaysoError, located, quote
 from sayso.examples import ExampleLevel, ExamplesInput
@@ -25,9 +23,6 @@ from sayso.questions import QuestionsInput
 from sayso.reads import Backend
 from sayso.rubric import Rubric
 from sayso.settings import Options, parse_settings
-
-# Enough short states to fill a step on a GPU.
-_STATES_IN_FLIGHT = 64
 
 
 class _Client:
@@ -55,7 +50,7 @@ class _Client:
 
     def _batch(
         self, states: object, questions: QuestionsInput, examples: ExamplesInput | None, diagnostics: bool, errors: bool
-    ) -> "_Batch":
+    ) -> Batch[Any]:
         if isinstance(states, str | bytes | Mapping) or not isinstance(states, Iterable | AsyncIterable):
             raise InvalidRequestError(f"got {quote(states)}. Give a list of states, or use system_one.", ("states",))
         rubric = self._rubric(questions, examples)
@@ -69,32 +64,7 @@ class _Client:
                     raise
                 return error
 
-        return _Batch(answer)
-
-
-class _Batch:
-    """The states of one `system_one_many` that are in flight, in order."""
-
-    def __init__(self, answer: Callable[[int, object], tasks.Task[Any]]) -> None:
-        self.in_flight: deque[Future[Any]] = deque()
-        self._answer = answer
-        self._started = 0
-        self._cancelled = False
-
-    def start(self, state: object) -> None:
-        self.in_flight.append(tasks.start(self._answer(self._started, state)))
-        self._started += 1
-        if self._cancelled:  # An async caller starts states on a worker thread, and may have left meanwhile.
-            self.cancel()
-
-    def is_due(self) -> bool:
-        """Whether to hand over the oldest answer before taking another state."""
-        return len(self.in_flight) >= _STATES_IN_FLIGHT or (bool(self.in_flight) and self.in_flight[0].done())
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        for future in list(self.in_flight):
-            future.cancel()
+        return Batch(answer, self._backend)
 
 
 class SystemOneClient(_Client):
@@ -110,7 +80,7 @@ class SystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
-        return _wait(tasks.start(self._answer(state, questions, messages, examples, diagnostics)))
+        return tasks.wait(tasks.start(self._answer(state, questions, messages, examples, diagnostics)))
 
     @overload
     def system_one_many(
@@ -147,7 +117,7 @@ class SystemOneClient(_Client):
 
         A state's error is raised in its turn, or yielded in its place if `return_errors`.
         """
-        return self._stream(self._batch(states, questions, examples, diagnostics, return_errors), states)
+        return drain(self._batch(states, questions, examples, diagnostics, return_errors), states)
 
     def close(self) -> None:
         """Stop the engine and free the model. Calls in flight fail."""
@@ -158,17 +128,6 @@ class SystemOneClient(_Client):
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _stream(self, batch: _Batch, states: Iterable[Content]) -> Generator[Any, None, None]:
-        try:
-            for state in states:
-                batch.start(state)
-                while batch.is_due():
-                    yield _wait(batch.in_flight.popleft())
-            while batch.in_flight:
-                yield _wait(batch.in_flight.popleft())
-        finally:
-            batch.cancel()
 
 
 class AsyncSystemOneClient(_Client):
@@ -222,7 +181,7 @@ class AsyncSystemOneClient(_Client):
         return_errors: bool = False,
     ) -> AsyncGenerator[SystemOneResponse | SaysoError, None]:
         """As `SystemOneClient.system_one_many`, for `async for`. `states` may be async too."""
-        return self._stream(self._batch(states, questions, examples, diagnostics, return_errors), states)
+        return drain_async(self._batch(states, questions, examples, diagnostics, return_errors), states)
 
     async def aclose(self) -> None:
         """Stop the engine and free the model. Calls in flight fail."""
@@ -233,28 +192,3 @@ class AsyncSystemOneClient(_Client):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
-
-    async def _stream(
-        self, batch: _Batch, states: Iterable[Content] | AsyncIterable[Content]
-    ) -> AsyncGenerator[Any, None]:
-        try:
-            async for state in states if isinstance(states, AsyncIterable) else _as_async(states):
-                await asyncio.to_thread(batch.start, state)
-                while batch.is_due():
-                    yield await asyncio.wrap_future(batch.in_flight.popleft())
-            while batch.in_flight:
-                yield await asyncio.wrap_future(batch.in_flight.popleft())
-        finally:
-            batch.cancel()
-
-
-def _wait(future: Future[tasks.T]) -> tasks.T:
-    try:
-        return future.result()
-    finally:
-        future.cancel()  # Has an effect only after an interrupt, such as Ctrl-C.
-
-
-async def _as_async(states: Iterable[Content]) -> AsyncIterator[Content]:
-    for state in states:
-        yield state

@@ -1,4 +1,4 @@
-"""Reads the JSON and YAML that people write: questions files and request files."""
+"""Files in and out, with errors that name them. Above all the JSON and YAML that people write by hand."""
 
 import json
 import re
@@ -22,13 +22,31 @@ def read_bytes(path: Path) -> bytes:
         raise InvalidRequestError(f"cannot read {path}: {error.strerror}. Check the path.") from None
 
 
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InvalidRequestError(f"{display_name(path)}: line {line} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def write_text(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, "utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise InvalidRequestError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
+
+
+def display_name(path: Path) -> str:
+    return "standard input" if path == STDIN else path.name
+
+
 def read_document(path: Path) -> Any:
     """A `.json` file is JSON, a `.yaml` or `.yml` file is YAML, and anything else is JSON if it starts like it."""
-    data, name = read_bytes(path), "standard input" if path == STDIN else str(path)
-    suffix = path.suffix.lower()
+    data, suffix = read_bytes(path), path.suffix.lower()
     is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and re.match(rb'[^\w#]*\{[^\w"]*"', data))
     try:
-        return json.loads(data, object_pairs_hook=_unique_keys) if is_json else yaml.load(data, _Loader)
+        return json.loads(data, object_pairs_hook=unique_keys) if is_json else yaml.load(data, _Loader)
     except json.JSONDecodeError as error:
         problem = f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there."
     except yaml.MarkedYAMLError as error:
@@ -41,10 +59,10 @@ def read_document(path: Path) -> Any:
         problem = "it is nested too deeply. Flatten it."
     except (InvalidRequestError, ValueError) as error:
         problem = str(error)
-    raise InvalidRequestError(f"{name}: {problem}")
+    raise InvalidRequestError(f"{display_name(path)}: {problem}")
 
 
-def _unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     mapping = {}
     for key, value in pairs:
         if key in mapping:
@@ -59,7 +77,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _unique_keys((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        unique_keys((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         self.flatten_mapping(node)
         # Keys are names: `1:` and `null:` mean the text as typed.
         return {self._key(key): self.construct_object(value, deep=True) for key, value in node.value}

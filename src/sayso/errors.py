@@ -2,7 +2,7 @@
 
 import difflib
 import reprlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 Location = tuple[str | int, ...]
@@ -19,10 +19,14 @@ class InvalidRequestError(SaysoError):
         super().__init__(problem)
         self.problem = problem
         self.location = location
+        self.source = ""
 
     def __str__(self) -> str:
+        return ": ".join(filter(None, [self.source, self._path(), self.problem]))
+
+    def _path(self) -> str:
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.location)
-        return f"{path.removeprefix('.')}: {self.problem}" if path else self.problem
+        return path.removeprefix(".")
 
 
 class InvalidQuestionError(InvalidRequestError):
@@ -32,11 +36,11 @@ class InvalidQuestionError(InvalidRequestError):
 class InvalidExampleError(InvalidQuestionError):
     """An example does not fit its question. It may come from the question, the call or the client."""
 
-    def __str__(self) -> str:
+    def _path(self) -> str:
         match self.location:
             case ("questions", question_id, "examples", index):
-                return f"question {question_id!r}: example {index}: {self.problem}"
-        return super().__str__()
+                return f"question {question_id!r}: example {index}"
+        return super()._path()
 
 
 class PromptTooLongError(InvalidRequestError):
@@ -70,6 +74,16 @@ def located(*location: str | int) -> Iterator[None]:
         raise
 
 
+@contextmanager
+def read_from(source: str) -> Iterator[None]:
+    """Name the file or the row that any caller's mistake raised inside came from."""
+    try:
+        yield
+    except InvalidRequestError as error:
+        error.source = source
+        raise
+
+
 _shortener = reprlib.Repr()
 _shortener.maxstring = _shortener.maxother = 60
 _shortener.maxlevel = 2
@@ -86,6 +100,16 @@ def suggest(word: object, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(word)[:100], names, n=1):
         return f"Did you mean {quote(nearest[0])}?"
     return f"Use one of {', '.join(map(quote, names[:10]))}{', ...' if len(names) > 10 else ''}."
+
+
+def refuse_misspelt_ids(entry_ids: Collection[str], question_ids: Collection[str]) -> None:
+    """An entry for a question that is not asked is allowed, unless it looks meant for one that has none."""
+    without_entry = {key.casefold(): key for key in question_ids if key not in entry_ids}
+    for entry_id in (key for key in entry_ids if key not in question_ids):
+        if near := difflib.get_close_matches(str(entry_id).casefold(), without_entry, n=1, cutoff=0.8):
+            raise InvalidQuestionError(
+                f"no question has this id. Rename it to {quote(without_entry[near[0]])}, or remove it.", (entry_id,)
+            )
 
 
 def first_line(error: BaseException) -> str:

@@ -1,13 +1,20 @@
 """Which examples a question gets, and which of its answers each one demonstrates."""
 
-import difflib
 import math
 import string
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sayso.errors import InvalidExampleError, InvalidQuestionError, InvalidRequestError, located, quote, suggest
+from sayso.errors import (
+    InvalidExampleError,
+    InvalidQuestionError,
+    InvalidRequestError,
+    located,
+    quote,
+    refuse_misspelt_ids,
+    suggest,
+)
 from sayso.questions import Choice, Example, Noul, Question, Score, outcomes, parse_examples
 from sayso.states import State, parse_state
 
@@ -41,13 +48,8 @@ class ExampleLevel:
         return self._by_id.get(question_id, self._for_all)
 
     def refuse_misspelt_ids(self, question_ids: Collection[str]) -> None:
-        """An entry for a question that is not asked is allowed, unless it looks meant for one that is."""
-        without_entry = [question_id for question_id in question_ids if question_id not in self._by_id]
-        for entry_id in self._by_id.keys() - set(question_ids):
-            if near := difflib.get_close_matches(str(entry_id), without_entry, n=1, cutoff=0.8):
-                raise InvalidQuestionError(
-                    f"no question has this id. Rename it to {quote(near[0])}, or remove it.", ("examples", entry_id)
-                )
+        with located("examples"):
+            refuse_misspelt_ids(self._by_id, question_ids)
 
 
 def demonstrations(question_id: str, question: Question, *levels: ExampleLevel) -> tuple[Demonstration, ...]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from sayso.answers import Reading, Usage
+from sayso.images import Image
 from sayso.states import Turn
 from sayso.tasks import Task
 
@@ -21,6 +22,7 @@ class Prompt:
     prefill: str
     exact: bool = False
     seams: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Session(Protocol):
 
 class Backend(Protocol):
     name: str
+    useful_concurrency: int
+    """How many requests in flight keep it busy."""
 
     def session(self, diagnostics: bool) -> Session: ...
 

@@ -1,13 +1,16 @@
 """A request's questions, checked once and then put to any number of states: the one path to an answer."""
 
+from functools import cached_property
+
 from sayso.answers import SystemOneResponse
 from sayso.errors import InvalidQuestionError, located
 from sayso.examples import ExampleLevel, ExamplesInput, demonstrations
+from sayso.fingerprints import digest
 from sayso.prompts import v1
 from sayso.prompts.labelling import label_question
 from sayso.questions import parse_questions
 from sayso.readouts import LabelReadout, Readout, V1Readout, together
-from sayso.reads import Backend
+from sayso.reads import Backend, Session
 from sayso.scoring import build_answer
 from sayso.settings import Settings
 from sayso.states import State, parse_state
@@ -25,47 +28,55 @@ class Rubric:
         client_examples: ExampleLevel | None = None,
     ) -> None:
         self._settings = settings
-        self._questions = parse_questions(questions, settings.max_questions)
+        self.questions = parse_questions(questions, settings.max_questions)
         call_examples = ExampleLevel(examples)
-        call_examples.refuse_misspelt_ids(self._questions)
+        call_examples.refuse_misspelt_ids(self.questions)
         levels = [call_examples, *filter(None, [client_examples])]
-        self._examples = {key: demonstrations(key, question, *levels) for key, question in self._questions.items()}
+        self._examples = {key: demonstrations(key, question, *levels) for key, question in self.questions.items()}
         self._readouts: list[Readout] = self._v1_readouts() if settings.prompt == "v1" else []
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers the resolved examples, which a dump of the questions leaves out."""
+        return digest(list(self.questions.values()), list(self._examples.values()))
 
     def check_state(self, state: object, messages: object = None) -> State:
         return parse_state(state, messages, always_data=self._settings.prompt == "v1")
 
     def answer(self, backend: Backend, state: object, messages: object, diagnostics: bool) -> Task[SystemOneResponse]:
-        context = self.check_state(state, messages)
-        self._readouts = self._readouts or self._own_readouts(backend)
         session = backend.session(diagnostics)
-        plan = together([readout.plan(context) for readout in self._readouts])
-        try:
-            reads = next(plan)
-            while True:
-                reads = plan.send((yield from session.read(reads)))
-        except StopIteration as stop:
-            distributions: list[list[float]] = stop.value
+        distributions = yield from self.probabilities(backend, session, self.check_state(state, messages))
         answers = {
             key: build_answer(question, probabilities, self._settings.confidence)
-            for (key, question), probabilities in zip(self._questions.items(), distributions, strict=True)
+            for (key, question), probabilities in zip(self.questions.items(), distributions, strict=True)
         }
         return SystemOneResponse(
             model=backend.name, answers=answers, usage=session.usage(), diagnostics=session.readings()
         )
 
+    def probabilities(self, backend: Backend, session: Session, state: State) -> Task[list[list[float]]]:
+        """For each question, the probabilities of its outcomes."""
+        self._readouts = self._readouts or self._own_readouts(backend)
+        plan = together([readout.plan(state) for readout in self._readouts])
+        try:
+            reads = next(plan)
+            while True:
+                reads = plan.send((yield from session.read(reads)))
+        except StopIteration as stop:
+            return list(stop.value)
+
     def _own_readouts(self, backend: Backend) -> list[Readout]:
         readouts: list[Readout] = []
-        for key, question in self._questions.items():
+        for key, question in self.questions.items():
             examples, prompt = self._examples[key], self._settings.prompt
             state_last = prompt == "state_last" or (prompt == "auto" and bool(examples))
             readouts.append(LabelReadout(key, label_question(question, backend.tells_apart), examples, state_last))
         return readouts
 
     def _v1_readouts(self) -> list[Readout]:
-        system_text = v1.system_text(self._questions.values())
+        system_text = v1.system_text(self.questions.values())
         readouts: list[Readout] = []
-        for key, question in self._questions.items():
+        for key, question in self.questions.items():
             with located("questions", key):
                 if self._examples[key]:
                     raise InvalidQuestionError(

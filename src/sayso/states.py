@@ -6,11 +6,11 @@ from typing import Any
 
 from sayso.content import Content, as_text, checked_content
 from sayso.errors import InvalidRequestError, located, quote, suggest
+from sayso.images import IMAGE_PARTS, Image, parse_image
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
-SYSTEM_ROLES = ("system", "developer")
 _TEXT_PARTS = ("text", "input_text", "output_text")
-_MEDIA_PARTS = ("image", "image_url", "input_image", "audio", "input_audio", "video", "video_url", "file", "document")
+_UNREADABLE_PARTS = ("audio", "input_audio", "video", "video_url", "file", "document")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Turn:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     name: str | None = None
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,10 @@ class State:
 
     data: Content | None
     turns: tuple[Turn, ...] = ()
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return tuple(image for turn in self.turns for image in turn.images)
 
 
 def parse_state(state: object = None, messages: object = None, *, always_data: bool = False) -> State:
@@ -85,27 +90,33 @@ def _parse_turn(message: object) -> Turn:
     with located("content"):
         if "content" not in message and not calls and not message.get("refusal"):
             raise InvalidRequestError("missing. Give the turn a content, or tool_calls.")
-        content = _content_text(message.get("content")) or _content_text(message.get("refusal"))
-    return Turn(role, content, calls, _optional_text(message, "tool_call_id"), _optional_text(message, "name"))
+        images: list[Image] = []
+        content = _content_text(message.get("refusal") or message.get("content"), images)
+    call_id, name = _optional_text(message, "tool_call_id"), _optional_text(message, "name")
+    return Turn(role, content, calls, call_id, name, tuple(images))
 
 
-def _content_text(content: Any) -> str:
+def _content_text(content: Any, images: list[Image]) -> str:
+    """Any images in `content` are added to `images`, and leave their placeholders in the text."""
     if content is None:
         return ""
     if isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content):
-        return "\n".join(_part_text(part, index) for index, part in enumerate(content))
+        return "\n".join(_part_text(part, index, images) for index, part in enumerate(content))
     return as_text(content)
 
 
-def _part_text(part: dict[str, Any], index: int) -> str:
+def _part_text(part: dict[str, Any], index: int, images: list[Image]) -> str:
     with located(index):
-        if part["type"] in _MEDIA_PARTS:
-            raise InvalidRequestError(f"got a part of type {quote(part['type'])}; only text can be read. Remove it.")
+        if part["type"] in _UNREADABLE_PARTS:
+            raise InvalidRequestError(f"got a part of type {quote(part['type'])}. Give text and images only.")
+        if part["type"] in IMAGE_PARTS:
+            images.append(parse_image(part))
+            return images[-1].placeholder
         if part["type"] in _TEXT_PARTS and isinstance(part.get("text"), str):
             return str(part["text"])
         if part["type"] == "tool_result":
             with located("content"):
-                return as_text({**part, "content": _content_text(part.get("content"))})
+                return as_text({**part, "content": _content_text(part.get("content"), images)})
         # Anything else, such as Anthropic's tool_use block, is evidence too: show all of it.
         return as_text(part)
 

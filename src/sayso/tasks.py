@@ -22,6 +22,13 @@ def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
     return outcome
 
 
+def wait(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # Has an effect only after an interrupt, such as Ctrl-C.
+
+
 def finish(future: Future[T], result: T) -> None:
     with suppress(InvalidStateError):  # Its owner may have cancelled it meanwhile.
         future.set_result(result)

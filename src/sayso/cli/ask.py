@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from sayso.cli import options as shared
 from sayso.client import SystemOneClient
-from sayso.documents import STDIN, read_bytes, read_document
+from sayso.documents import STDIN, read_document, read_text
 from sayso.errors import InvalidRequestError, quote
 from sayso.rubric import Rubric
 from sayso.settings import Options, parse_settings
@@ -82,12 +82,7 @@ def _request_body(
 
 
 def _piped_text() -> str:
-    try:
-        text = "" if sys.stdin.isatty() else read_bytes(STDIN).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InvalidRequestError(
-            f"standard input is not UTF-8 text, at byte {error.start}. Save it as UTF-8."
-        ) from None
+    text = "" if sys.stdin.isatty() else read_text(STDIN)
     if not text.strip():
         raise InvalidRequestError("no text to ask about. Give it as an argument, or pipe it in.")
-    return "\n".join(text.strip().splitlines())
+    return text.strip().replace("\r\n", "\n")

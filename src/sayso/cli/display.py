@@ -1,17 +1,24 @@
-"""Answers for people: a bar for each probability."""
+"""Output for people: bars for probabilities, tables for evaluations."""
 
 import sys
+import time
 import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
 from sayso.answers import Answer, ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer, SystemOneResponse
 from sayso.content import as_text
+from sayso.evaluation.results import Evaluation
+from sayso.evaluation.tables import sections
 
 _BAR_CELLS = 24
 _MOST_OPTIONS_SHOWN = 10
+_SECONDS_BETWEEN_LOG_LINES = 20
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -40,6 +47,46 @@ def show_response(response: SystemOneResponse) -> None:
         console.print()
     usage = response.usage
     console.print(f"{printable(response.model)}, {usage.input_tokens} tokens", style="dim")
+
+
+def show_evaluations(runs: Sequence[Evaluation]) -> None:
+    console = plain_console()
+    for question_id, figures in sections(runs):
+        table = Table(box=None, header_style="bold")
+        table.add_column("all questions" if question_id is None else printable(question_id), overflow="fold")
+        for run in runs:
+            table.add_column(printable(run.title), justify="right", overflow="fold")
+        for name, cells in figures.items():
+            table.add_row(name, *cells, style="bold cyan" if name == "accuracy" else None)
+        console.print(table)
+        console.print()
+    for run in runs:
+        for note in run.notes:
+            console.print(printable(f"{run.title}: {note}" if len(runs) > 1 else note), style="yellow")
+        resumed = f", {run.resumed_rows} from an earlier run" if run.resumed_rows else ""
+        console.print(f"{printable(run.title)}: {run.rows} rows{resumed}", style="dim")
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal, and a line now and then in a log. Nothing shows until there is work to do."""
+    console = plain_console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    bar = Progress(*columns, console=console, speed_estimate_period=600, transient=True)
+    logged_at = -float("inf")
+
+    def show(done: int, total: int) -> None:
+        nonlocal logged_at
+        if console.is_terminal:
+            if not bar.task_ids:
+                shown.enter_context(bar).add_task(printable(title), total=total, completed=done)
+            bar.update(bar.task_ids[0], completed=done)
+        elif done == total or time.monotonic() - logged_at > _SECONDS_BETWEEN_LOG_LINES:
+            console.print(f"{printable(title)}: {done}/{total} rows", soft_wrap=True)
+            logged_at = time.monotonic()
+
+    with ExitStack() as shown:
+        yield show
 
 
 def _summary(answer: Answer) -> tuple[str, list[tuple[str, float]]]:

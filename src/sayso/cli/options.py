@@ -10,12 +10,12 @@ from sayso.documents import read_document
 from sayso.errors import InvalidRequestError, quote
 from sayso.settings import DEFAULT_MODEL, Precision, PromptName
 
-Model = Annotated[
-    str | None,
-    Option(metavar="NAME", help=f"A Hugging Face model or a folder. Default: $SAYSO_MODEL, or {DEFAULT_MODEL}."),
-]
+MODEL_HELP = f"A Hugging Face model or a folder. Default: $SAYSO_MODEL, or {DEFAULT_MODEL}."
+PROMPT_HELP = "The prompt format."
+
+Model = Annotated[str | None, Option(metavar="NAME", help=MODEL_HELP)]
 Revision = Annotated[str | None, Option(metavar="COMMIT", help="The model's branch, tag or commit.")]
-Prompt = Annotated[PromptName, Option(help="The prompt format.")]
+Prompt = Annotated[PromptName, Option(help=PROMPT_HELP)]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 ModelPrecision = Annotated[Precision, Option(help="The precision of the model's arithmetic.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]

@@ -25,10 +25,16 @@ PACKED_MODEL_TYPES = frozenset(
         "smollm3",
     }
 )
+# Their images are runs of ordinary causal positions, so a language part from the list above packs them like text.
+VISION_MODEL_TYPES = frozenset({"idefics3", "llava"})
+# Its images attend in both directions, which a trie cannot share, but its text packs.
+_TEXT_ONLY_WRAPPERS = frozenset({"gemma3"})
 
 
 def can_pack(config: Any) -> bool:
     """The layers decide, not the class: a hybrid class may hold attention layers only."""
+    if config.model_type in VISION_MODEL_TYPES | _TEXT_ONLY_WRAPPERS:
+        config = config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or ())
     return (
         config.model_type in PACKED_MODEL_TYPES

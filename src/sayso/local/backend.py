@@ -1,31 +1,37 @@
 """Answers reads with a model in this process: prompts become tokens, and tokens become branches for the engine."""
 
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from typing import TYPE_CHECKING
 
 from sayso.answers import Reading, Usage
-from sayso.errors import InvalidRequestError, ModelLoadError, first_line, located
-from sayso.local.encoding import ChatEncoder
+from sayso.errors import InvalidRequestError, located
+from sayso.local.encoding import ChatEncoder, EncodedPrompt
 from sayso.local.engine import Engine
-from sayso.local.files import model_folder
+from sayso.local.files import loading, model_folder
 from sayso.local.labels import LabelTree, label_tree
 from sayso.local.trie import Tokens, trie_size
 from sayso.local.work import Branch, BranchLogits, JobResult
-from sayso.reads import LabelLogits, LabelRead
+from sayso.reads import LabelLogits, LabelRead, Prompt
 from sayso.scoring import log_sum_exp
 from sayso.settings import Settings
 from sayso.tasks import Task
 
+if TYPE_CHECKING:
+    from sayso.local.vision import PreparedImage
+
 _STEP_TOKENS = {"cpu": 256, "mps": 1024, "cuda": 4096}
+_TOKENS_OF_A_SHORT_STATE = 16
 
 
 class LocalBackend:
     def __init__(self, settings: Settings) -> None:
         self.name = settings.model
-        try:
-            folder = model_folder(self.name, settings.revision)
+        folder = model_folder(self.name, settings.revision)
+        with loading(self.name):
             # torch takes seconds to import, and a mistyped name need not wait for it.
             from sayso.local.loading import load_model, pick_device, pick_dtype
 
@@ -33,15 +39,16 @@ class LocalBackend:
             loaded = load_model(folder, device, pick_dtype(settings.precision, device))
             max_tokens = min(loaded.context_tokens, settings.max_prompt_tokens)
             # Packed keys and values can be cut anywhere later on. A snapshot has to be taken in the right place.
-            self.encoder = ChatEncoder(loaded.tokenizer, max_tokens, finds_seams=not loaded.runner.packs)
-        except InvalidRequestError:
-            raise
-        except Exception as error:  # Files from anywhere can make the libraries fail in any way.
-            raise ModelLoadError(f"cannot load the model {self.name!r}: {first_line(error)}") from error
+            self.encoder = ChatEncoder(
+                loaded.tokenizer, max_tokens, finds_seams=not loaded.runner.packs, wants_parts=loaded.vision is not None
+            )
+        self.vision = loaded.vision
         self.label_tree: Callable[[str, tuple[tuple[str, ...], ...], bool], LabelTree]
         self.label_tree = lru_cache(maxsize=1024)(partial(label_tree, self.encoder))
         self._usual_ending = lru_cache(maxsize=16)(self.encoder.usual_ending)
-        self.engine = Engine(loaded.runner, settings.cache_bytes, settings.step_tokens or _STEP_TOKENS[device.type])
+        step_tokens = settings.step_tokens or _STEP_TOKENS[device.type]
+        self.useful_concurrency = max(8, step_tokens // _TOKENS_OF_A_SHORT_STATE)
+        self.engine = Engine(loaded.runner, settings.cache_bytes, step_tokens)
 
     def session(self, diagnostics: bool) -> "LocalSession":
         return LocalSession(self, diagnostics)
@@ -71,12 +78,14 @@ class LocalSession:
         self._backend = backend
         self._readings: dict[str, list[Reading]] | None = {} if diagnostics else None
         self._prompts: list[Tokens] = []
+        self._images: dict[str, PreparedImage] = {}
         self._computed_tokens = 0
+        self._opened_at = time.monotonic()
 
     def read(self, reads: Sequence[LabelRead]) -> Task[list[LabelLogits]]:
         encoded = [self._encode(read) for read in reads]
         branches = [branch for each in encoded for branch in each.branches.values()]
-        result: JobResult = yield self._backend.engine.submit(branches)
+        result: JobResult = yield self._backend.engine.submit(branches, self._opened_at)
         self._prompts += [branch.tokens for branch in branches]
         self._computed_tokens += result.computed_tokens
         results = iter(result.branches)
@@ -91,7 +100,7 @@ class LocalSession:
 
     def _encode(self, read: LabelRead) -> _EncodedRead:
         with located("questions", read.question_id):
-            prompt = self._backend.encoder.encode(read.prompt)
+            prompt = self._encode_prompt(read.prompt)
             tree = self._backend.label_tree(prompt.ending, tuple(read.labels.values()), read.prompt.exact)
             stem = prompt.tokens[: len(prompt.tokens) - tree.merged]
             self._backend.encoder.check_length(len(stem) + max(map(len, tree.forks)))
@@ -104,14 +113,31 @@ class LocalSession:
         }
         return _EncodedRead(read, prompt.text, tree, branches)
 
+    def _encode_prompt(self, prompt: Prompt) -> EncodedPrompt:
+        encoder, vision = self._backend.encoder, self._backend.vision
+        if not prompt.images:
+            return encoder.encode(prompt)
+        if vision is None:
+            raise InvalidRequestError(
+                f"the request has an image, but sayso can give {self._backend.name!r} only text. Remove the image, "
+                "or use a model such as HuggingFaceTB/SmolVLM-256M-Instruct."
+            )
+        tokens = 0
+        for image in prompt.images:
+            self._images[image.digest] = vision.prepare(image)
+            tokens += len(self._images[image.digest].tokens)
+            encoder.check_length(tokens, at_least=True)  # Before the pixels of any more images take up memory.
+        return encoder.encode(prompt, vision.image_token_id, {key: image.tokens for key, image in self._images.items()})
+
     def _decode(self, encoded: _EncodedRead, results: dict[Tokens, BranchLogits]) -> LabelLogits:
         keys, first = encoded.read.labels, results[()]
         logits = dict(zip(keys, encoded.tree.logits(results), strict=True))
         if self._readings is not None:
             assert first.vocabulary_total is not None
+            vision, tokens = self._backend.vision, encoded.branches[()].tokens
             reading = Reading(
                 prompt=encoded.text,
-                token_ids=list(encoded.branches[()].tokens),
+                token_ids=vision.model_tokens(tokens) if vision else list(tokens),
                 label_token_ids={
                     key: list(map(list, paths)) for key, paths in zip(keys, encoded.tree.paths, strict=True)
                 },

@@ -35,12 +35,13 @@ class CpuLinear(nn.Module):
         return outputs.T.view(*inputs.shape[:-1], len(outputs))
 
 
-def compute_in_float32(model: nn.Module) -> None:
-    """Swap the linear layers, and widen every other parameter. One thread at a time may then run the model."""
+def compute_in_float32(model: nn.Module, decoder: nn.Module) -> None:
+    """Swap the linear layers of `decoder`, and widen the rest of `model`. One thread at a time may then run it."""
     scratch = torch.empty(_TILE_ELEMENTS)
-    for parent in list(model.modules()):
+    for parent in list(decoder.modules()):
         for name, child in parent.named_children():
             if type(child) is nn.Linear:
                 setattr(parent, name, CpuLinear(child, scratch))
-        for parameter in () if type(parent) is nn.Linear else parent.parameters(recurse=False):
+    for module in model.modules():
+        for parameter in () if isinstance(module, CpuLinear) else module.parameters(recurse=False):
             parameter.data = parameter.data.float()

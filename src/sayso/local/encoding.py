@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,6 +12,7 @@ from tokenizers import AddedToken, Tokenizer
 
 from sayso.content import as_text
 from sayso.errors import BackendError, InvalidRequestError, PromptTooLongError, first_line
+from sayso.images import PLACEHOLDER
 from sayso.local.trie import Tokens, shared_length
 from sayso.prompts.turns import tools_as_text, without_system_role
 from sayso.reads import Prompt
@@ -21,6 +22,7 @@ from sayso.states import ToolCall, Turn
 _THINKING_EXITS = {"<think>": "</think>\n\n", "<|start|>assistant": "<|channel|>final<|message|>"}
 # Far more than real text averages, so a text longer than this per allowed token is worth a look before encoding.
 _CHARACTERS_PER_TOKEN = 12
+_NO_IMAGES: Mapping[str, Tokens] = {}
 _PROBE_TURNS = (Turn("user", "Hello"),)
 
 
@@ -42,7 +44,8 @@ class ChatEncoder:
     rules for the spaces around such tokens, and the same characters in a caller's text stay text.
     """
 
-    def __init__(self, tokenizer: Any, max_tokens: int, finds_seams: bool = False) -> None:
+    def __init__(self, tokenizer: Any, max_tokens: int, finds_seams: bool = False, wants_parts: bool = False) -> None:
+        self._wants_parts = wants_parts
         self._finds_seams = finds_seams
         self._template = tokenizer
         self._max_tokens = max_tokens
@@ -58,12 +61,16 @@ class ChatEncoder:
         self._control_start = re.compile(f"(?={any_control})(.)", re.DOTALL)
         self._hidden_mark = secrets.token_hex(8)
 
-    def encode(self, prompt: Prompt) -> EncodedPrompt:
+    def encode(self, prompt: Prompt, image_token: int = -1, images: Mapping[str, Tokens] = _NO_IMAGES) -> EncodedPrompt:
+        """Each `image_token` that the template writes becomes the tokens that `images` has for its digest."""
         rendered = self._render(prompt)
         aliased = self._control.sub(lambda match: self._aliases[match[0]], rendered)
         aliased = aliased.replace(self._hidden_mark, "") + prompt.prefill
         self._refuse_huge(aliased)
         (tokens,) = self.tokenize([aliased])
+        if prompt.images:
+            digests = [digest for turn in prompt.turns for digest in PLACEHOLDER.findall(turn.content)]
+            tokens = _with_images(tokens, image_token, [images[digest] for digest in digests])
         self.check_length(len(tokens))
         text = rendered.replace(self._hidden_mark, "") + prompt.prefill
         ending = aliased[max(aliased.rfind(f"<{self._secret}"), 0) :]
@@ -78,9 +85,9 @@ class ChatEncoder:
         encodings = (self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
         return [tuple(map(self._control_ids.get, ids, ids)) for ids in encodings]
 
-    def check_length(self, tokens: int) -> None:
+    def check_length(self, tokens: int, at_least: bool = False) -> None:
         if tokens > self._max_tokens:
-            raise PromptTooLongError(tokens, self._max_tokens)
+            raise PromptTooLongError(tokens, self._max_tokens, at_least)
 
     def _alias_control_tokens(self) -> None:
         added = self._tokenizer.get_added_tokens_decoder()
@@ -136,12 +143,13 @@ class ChatEncoder:
     def _shows_everything(self, rendered: str, turns: Sequence[Turn]) -> bool:
         position = 0
         for turn in turns:
-            text = self._hide(turn.content).strip()
-            # Searching on from the previous turn keeps this linear. Some templates move the system text.
-            found = rendered.find(text, 0 if turn.role == "system" else position)
-            if found < 0:
-                return False
-            position = position if turn.role == "system" else found + len(text)
+            for piece in PLACEHOLDER.split(turn.content)[::2]:
+                text = self._hide(piece).strip()
+                # Searching on from the previous turn keeps this linear. Some templates move text around, though.
+                found = rendered.find(text, position)
+                if found < 0 and text not in rendered:
+                    return False
+                position = max(position, found + len(text)) if found >= 0 else position
         if any(turn.tool_calls for turn in turns):
             return rendered != self._apply_template([replace(turn, tool_calls=()) for turn in turns])
         return True
@@ -155,6 +163,8 @@ class ChatEncoder:
     def _message(self, turn: Turn) -> dict[str, Any]:
         fields = {"content": turn.content, "name": turn.name, "tool_call_id": turn.tool_call_id}
         message: dict[str, Any] = {name: self._hide(text) for name, text in fields.items() if text is not None}
+        if self._wants_parts:
+            message["content"] = _parts(message["content"])
         if turn.tool_calls:
             message["tool_calls"] = [self._tool_call(call) for call in turn.tool_calls]
         return {"role": turn.role, **message}
@@ -171,6 +181,19 @@ class ChatEncoder:
 def _forms(prompt: Prompt) -> Iterator[Sequence[Turn]]:
     yield prompt.turns
     yield tools_as_text(prompt.turns) if prompt.exact else without_system_role(prompt.turns)
+
+
+def _parts(content: str) -> list[dict[str, str]]:
+    pieces = PLACEHOLDER.split(content)
+    parts = [{"type": "image"} if index % 2 else {"type": "text", "text": piece} for index, piece in enumerate(pieces)]
+    return [part for part in parts if part.get("text") != ""] or parts
+
+
+def _with_images(tokens: Tokens, image_token: int, images: list[Tokens]) -> Tokens:
+    if tokens.count(image_token) != len(images):
+        raise InvalidRequestError("the model's chat template leaves an image out. Put every image in a user turn.")
+    remaining = iter(images)
+    return tuple(each for token in tokens for each in (next(remaining) if token == image_token else (token,)))
 
 
 def _past_thinking(rendered: str) -> str:

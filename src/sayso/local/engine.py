@@ -20,9 +20,9 @@ class Engine:
         self._thread = threading.Thread(target=self._serve, name="sayso-engine", daemon=True)
         self._thread.start()
 
-    def submit(self, branches: Sequence[Branch]) -> Future[JobResult]:
+    def submit(self, branches: Sequence[Branch], asked_at: float = 0.0) -> Future[JobResult]:
         """Callable from any thread. Cancel the future to stop the work; what is finished stays in the cache."""
-        job = Job(branches)
+        job = Job(branches, asked_at)
         with self._submitting:
             if self._closed:
                 raise _closed_error()

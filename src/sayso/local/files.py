@@ -1,6 +1,7 @@
 """Finds a model's files: in a folder, in the Hugging Face cache, or on the Hub."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -12,21 +13,33 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
-from sayso.errors import ModelLoadError, first_line
+from sayso.errors import ModelLoadError, SaysoError, first_line
 
 # Pickled weights and the repository's own code are left out: loading either would run it.
-_WANTED = ["*.json", "*.safetensors", "*.jinja", "*.txt", "*.model"]
+MODEL_SUFFIXES = (".json", ".safetensors", ".jinja", ".txt", ".model")
 _UNWANTED = ["*/*", "consolidated*"]
 
 
 def model_folder(name: str, revision: str | None = None) -> Path:
     """A model that is already on this machine is used without touching the network."""
-    folder = Path(name).expanduser()
-    if not folder.is_dir():
-        folder = _from_hub(name, revision)
-    if not _holds_model(folder):
-        raise ModelLoadError("it has no config.json with .safetensors weights. Use a model in transformers' format.")
+    with loading(name):
+        folder = Path(name).expanduser()
+        if not folder.is_dir():
+            folder = _from_hub(name, revision)
+        if not _holds_model(folder):
+            raise ValueError("it has no config.json with .safetensors weights. Use a model in transformers' format.")
     return folder
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Files from anywhere can make the libraries fail in any way. Whatever the way, give one line with the name."""
+    try:
+        yield
+    except SaysoError:
+        raise
+    except Exception as error:
+        raise ModelLoadError(f"cannot load the model {name!r}: {first_line(error)}") from error
 
 
 def _holds_model(folder: Path) -> bool:
@@ -39,7 +52,7 @@ def _from_hub(name: str, revision: str | None) -> Path:
             snapshot_download(
                 name,
                 revision=revision,
-                allow_patterns=_WANTED,
+                allow_patterns=[f"*{suffix}" for suffix in MODEL_SUFFIXES],
                 ignore_patterns=_UNWANTED,
                 local_files_only=local_files_only,
             )
@@ -51,15 +64,15 @@ def _from_hub(name: str, revision: str | None) -> Path:
                 return cached
         return fetch(local_files_only=False)
     except GatedRepoError as error:
-        raise ModelLoadError("it is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
+        raise ValueError("it is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
     except RevisionNotFoundError as error:
-        raise ModelLoadError(f"it has no revision {revision!r}. Give a branch, a tag or a commit.") from error
+        raise ValueError(f"it has no revision {revision!r}. Give a branch, a tag or a commit.") from error
     except (HFValidationError, RepositoryNotFoundError) as error:
-        raise ModelLoadError(
+        raise ValueError(
             "there is no such folder, and no such model on Hugging Face. Check the spelling ('org/name')."
         ) from error
     except Exception as error:  # The Hub's client lets through errors of the network, the disk and its helpers.
-        raise ModelLoadError(
+        raise ValueError(
             "it is not on this machine, and the download failed. Check the spelling ('org/name' or a folder) "
             f"and the connection. ({first_line(error)})"
         ) from error

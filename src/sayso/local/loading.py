@@ -1,21 +1,24 @@
 """Puts a model's weights on a device, in a precision that is fast there, behind the right runner."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
-from sayso.errors import InvalidRequestError, ModelLoadError, quote
+from sayso.errors import InvalidRequestError, quote
 from sayso.local import architectures
 from sayso.local.cpu_linear import compute_in_float32
 from sayso.local.packed import PackedRunner
 from sayso.local.snapshot import SnapshotRunner
+from sayso.local.vision import Vision
 from sayso.local.work import Runner
 from sayso.settings import Precision
 
@@ -25,6 +28,7 @@ class LoadedModel:
     runner: Runner
     tokenizer: Any
     context_tokens: int
+    vision: Vision | None
 
 
 def pick_device(name: str) -> torch.device:
@@ -50,24 +54,36 @@ def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Loaded
     with _quiet():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if not tokenizer.chat_template:
-            raise ModelLoadError("it has no chat template. Use an instruction-tuned model.")
-        runner: Runner
-        if not architectures.can_pack(config):
-            runner = SnapshotRunner(_weights(folder, dtype).to(device), dtype)
-        elif device.type == "cpu" and dtype == torch.float32:
-            runner = PackedRunner(_cpu_weights(folder), dtype)
+        packs = architectures.can_pack(config)
+        has_vision = config.model_type in architectures.VISION_MODEL_TYPES
+        weights = partial(_weights, AutoModelForImageTextToText if has_vision else AutoModelForCausalLM, folder)
+        if packs and device.type == "cpu" and dtype == torch.float32:
+            model = _cpu_model(weights, _stored_dtype(folder))
         else:
-            runner = PackedRunner(_weights(folder, dtype).to(device), dtype)
-    return LoadedModel(runner, tokenizer, architectures.context_tokens(config.get_text_config()))
+            model = weights(dtype).to(device)
+        vision = _vision(model, folder, tokenizer) if has_vision and packs else None
+        if not tokenizer.chat_template:
+            raise ValueError("it has no chat template. Use an instruction-tuned model.")
+        runner = PackedRunner(model, dtype, vision) if packs else SnapshotRunner(model, dtype)
+    return LoadedModel(runner, tokenizer, architectures.context_tokens(config.get_text_config()), vision)
 
 
-def _cpu_weights(folder: Path) -> Any:
-    model = _weights(folder, _stored_dtype(folder))
+def _cpu_model(weights: Callable[[torch.dtype], Any], stored: torch.dtype) -> Any:
+    model = weights(stored)
     if any(buffer.is_floating_point() and buffer.dtype != torch.float32 for buffer in model.buffers()):
-        model = _weights(folder, torch.float32)  # A constant of the model was rounded as it was built.
-    compute_in_float32(model.base_model)
+        model = weights(torch.float32)  # A constant of the model was rounded as it was built.
+    compute_in_float32(model.base_model, model.get_decoder())
     return model
+
+
+def _vision(model: Any, folder: Path, tokenizer: Any) -> Vision:
+    if not find_spec("PIL"):
+        raise ValueError("it reads images, which needs Pillow. In sayso's folder, run: pip install '.[images]'")
+    from transformers import AutoProcessor  # Slow to import, and few models need it.
+
+    processor = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+    tokenizer.chat_template = processor.chat_template or tokenizer.chat_template
+    return Vision(model, processor)
 
 
 def _stored_dtype(folder: Path) -> torch.dtype:
@@ -79,13 +95,12 @@ def _stored_dtype(folder: Path) -> torch.dtype:
     return torch.bfloat16 if stored == {"BF16"} else torch.float16 if stored == {"F16"} else torch.float32
 
 
-def _weights(folder: Path, dtype: torch.dtype) -> Any:
-    loaded: Any = AutoModelForCausalLM.from_pretrained(
+def _weights(auto_class: Any, folder: Path, dtype: torch.dtype) -> Any:
+    model, report = auto_class.from_pretrained(
         folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
     )
-    model, report = loaded
     if report["missing_keys"]:  # transformers would fill them with random numbers.
-        raise ModelLoadError(f"its files lack the weights {quote(sorted(report['missing_keys']))}. Use a chat model.")
+        raise ValueError(f"its files lack the weights {quote(sorted(report['missing_keys']))}. Use a chat model.")
     return model.eval()
 
 

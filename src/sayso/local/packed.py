@@ -11,6 +11,7 @@ from sayso.local import architectures
 from sayso.local.attention import IMPLEMENTATION, PackedStep
 from sayso.local.cpu_linear import ROW_MULTIPLE
 from sayso.local.trie import Node
+from sayso.local.vision import Vision
 from sayso.local.work import Branch, BranchLogits, Computed
 
 
@@ -19,21 +20,29 @@ class PackedRunner:
 
     packs = True
 
-    def __init__(self, model: Any, dtype: torch.dtype) -> None:
-        model.set_attn_implementation(IMPLEMENTATION)
-        self._model = model
+    def __init__(self, model: Any, dtype: torch.dtype, vision: Vision | None) -> None:
+        self._decoder = model.get_decoder()
+        self._decoder.set_attn_implementation(IMPLEMENTATION)
+        self._config = model.config
+        self._vision = vision
         self._head = model.get_output_embeddings()
-        self.bytes_per_token = architectures.bytes_per_token(model.config, dtype.itemsize)
-        self.cacheable_tokens = architectures.cacheable_tokens(model.config)
+        self.bytes_per_token = architectures.bytes_per_token(self._decoder.config, dtype.itemsize)
+        self.cacheable_tokens = architectures.cacheable_tokens(self._decoder.config)
 
     @torch.inference_mode()
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
-        step = PackedStep(nodes, self._model.config.num_hidden_layers, abandoned)
+        step = PackedStep(nodes, self._decoder.config.num_hidden_layers, abandoned)
         filler = [0] * (-step.rows % ROW_MULTIPLE)
         tokens = [token for node in nodes for token in node.tokens] + filler
         positions = [position for node in nodes for position in range(node.start, node.end)] + filler
-        input_ids, position_ids = torch.tensor([[tokens], [positions]], device=self._model.device)
-        hidden = self._model.base_model(input_ids=input_ids, position_ids=position_ids, use_cache=False, step=step)
+        device = self._decoder.device
+        if self._vision:
+            inputs = {"inputs_embeds": self._vision.embed(tokens)[None]}
+        else:
+            inputs = {"input_ids": torch.tensor([tokens], device=device)}
+        hidden = self._decoder(
+            **inputs, position_ids=torch.tensor([positions], device=device), use_cache=False, step=step
+        )
         return [
             Computed(
                 memory=None if node.parent is None else step.memory(node),
@@ -70,7 +79,7 @@ class PackedRunner:
 
     def _project(self, hidden: Tensor, tokens: list[int] | slice) -> Tensor:
         """The output head, for `tokens` only and always in float32."""
-        config, bias = self._model.config, self._head.bias
+        config, bias = self._config, self._head.bias
         logits = linear(hidden, self._head.weight[tokens].float(), None if bias is None else bias[tokens].float())
         if config.model_type.startswith("granite"):
             logits = logits / config.logits_scaling

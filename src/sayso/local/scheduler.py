@@ -1,5 +1,6 @@
 """Chooses the tokens of each step. It needs no model, and no thread."""
 
+from bisect import insort
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -8,16 +9,21 @@ from dataclasses import dataclass, field
 from sayso.local.trie import Node, Trie, trie_size, uncomputed
 from sayso.local.work import Branch, BranchLogits, Computed, JobResult, Runner
 
-# Steps serve the jobs with least left to do. Every so often one serves the oldest, so that no job starves.
+# Steps serve the jobs with the fewest steps left, oldest first.
+# Every so often one serves the oldest, so that no job starves.
 _OLDEST_FIRST_EVERY = 4
 # Stopping at a seam costs one more pass, which fewer tokens than this would never repay.
 _FEWEST_TOKENS_BEFORE_SEAM = 24
 
 
 class Job:
-    """The branches of one call. Each goes from `waiting` to `active`, where it pins its path, to `answered`."""
+    """The branches of one call. Each goes from `waiting` to `active`, where it pins its path, to `answered`.
 
-    def __init__(self, branches: Sequence[Branch]) -> None:
+    `asked_at` is when its request began, so that a later round keeps the request's place in the queue.
+    """
+
+    def __init__(self, branches: Sequence[Branch], asked_at: float) -> None:
+        self.asked_at = asked_at
         self.branches = branches
         self.future: Future[JobResult] = Future()
         # In token order, branches that share a prefix run together, and it is pinned for the shortest time.
@@ -53,7 +59,7 @@ class Scheduler:
     def add(self, job: Job) -> None:
         cached = self.trie.matched_length(job.branches[0].tokens, lambda node: node.memory is not None)
         job.expected_tokens -= cached
-        self.jobs.append(job)
+        insort(self.jobs, job, key=lambda job: job.asked_at)
 
     def remove(self, job: Job) -> None:
         for index in list(job.active):
@@ -141,4 +147,4 @@ class Scheduler:
     def _by_priority(self) -> list[Job]:
         if (self._steps_taken + 1) % _OLDEST_FIRST_EVERY == 0:
             return list(self.jobs)
-        return sorted(self.jobs, key=lambda job: job.expected_tokens - job.computed_tokens)
+        return sorted(self.jobs, key=lambda job: max(0, job.expected_tokens - job.computed_tokens) // self._step_tokens)

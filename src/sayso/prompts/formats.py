@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sayso.content import as_text
 from sayso.examples import Demonstration
 from sayso.prompts.labelling import PREFILL, LabelledQuestion
-from sayso.prompts.turns import merge_neighbours, tools_as_text
+from sayso.prompts.turns import merge_neighbours, tools_as_text, transcript
 from sayso.reads import Prompt
 from sayso.states import State, Turn
 
@@ -22,7 +22,8 @@ def render(question: LabelledQuestion, state: State, examples: Sequence[Demonstr
     state_turns = [turn for turn in conversation if turn.role != "system"] if conversation else [_as_one_turn(state)]
     turns += _question_and_state(question, state_turns, state_last)
     seams = (question.block, *(turn.content for turn in state_turns[:1]))
-    return Prompt(merge_neighbours(turns), PREFILL, seams=seams)
+    images = (*(image for example in examples for image in example.state.images), *state.images)
+    return Prompt(merge_neighbours(turns), PREFILL, seams=seams, images=images)
 
 
 def _question_and_state(question: LabelledQuestion, state: list[Turn], state_last: bool) -> list[Turn]:
@@ -36,7 +37,6 @@ def _question_and_state(question: LabelledQuestion, state: list[Turn], state_las
 
 def _as_one_turn(state: State) -> Turn:
     if state.turns:
-        lines = [f"{turn.role}: {turn.content}" for turn in tools_as_text(state.turns)]
-        return Turn("user", "\n".join(["Conversation:", *lines]))
+        return Turn("user", f"Conversation:\n{transcript(state.turns)}")
     assert state.data is not None
     return Turn("user", f"Text: {as_text(state.data)}")

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from sayso.content import as_text
-from sayso.states import Turn
+from sayso.images import describe_images
+from sayso.states import State, Turn
 
 
 def tools_as_text(turns: Iterable[Turn]) -> list[Turn]:
@@ -22,6 +23,15 @@ def tools_as_text(turns: Iterable[Turn]) -> list[Turn]:
             role = "system" if turn.role == "developer" else turn.role
             plain.append(Turn(role, "\n".join(filter(None, [said, *calls]))))
     return plain
+
+
+def transcript(turns: Iterable[Turn]) -> str:
+    return "\n".join(f"{turn.role}: {turn.content}" for turn in tools_as_text(turns))
+
+
+def state_text(state: State) -> str:
+    """All that a state says, for a reader that sees neither turns nor images."""
+    return describe_images(transcript(state.turns)) if state.turns or state.data is None else as_text(state.data)
 
 
 def merge_neighbours(turns: Iterable[Turn]) -> tuple[Turn, ...]:

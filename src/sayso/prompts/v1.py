@@ -71,7 +71,7 @@ def render(system: str, question: Question, state: State) -> Prompt:
     else:
         turns = [Turn("system", system), *state.turns, Turn("user", selected)]
     prefill = '{"answer": ' if labels(question)[0].isdigit() else '{"answer": "'
-    return Prompt(tuple(turns), prefill, exact=True, seams=("State:\n", selected))
+    return Prompt(tuple(turns), prefill, exact=True, seams=("State:\n", selected), images=state.images)
 
 
 def _question_text(question: Question) -> str:

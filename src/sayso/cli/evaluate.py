@@ -1,0 +1,88 @@
+"""`sayso eval`: how well models and prompts do on labelled rows."""
+
+import json
+from enum import StrEnum
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, cast, get_args
+
+from typer import Argument, Option
+
+from sayso.cli import options as shared
+from sayso.documents import write_text
+from sayso.errors import InvalidRequestError
+from sayso.evaluation.report import write_report
+from sayso.evaluation.results import Evaluation
+from sayso.evaluation.rows import JsonLines
+from sayso.evaluation.running import evaluate
+from sayso.settings import Options, PromptName, parse_settings
+
+# typer takes a Literal only for an option that is given once.
+PromptChoice = StrEnum("PromptChoice", get_args(PromptName))  # type: ignore[misc]
+
+
+def evaluate_command(
+    data: Annotated[Path, Argument(help='JSON Lines of {"state": ..., "labels": {...}}. - is standard input.')],
+    questions: shared.QuestionsFile = None,
+    model: Annotated[list[str] | None, Option(metavar="NAME", help=f"{shared.MODEL_HELP} Repeat to compare.")] = None,
+    revision: shared.Revision = None,
+    prompt: Annotated[list[PromptChoice] | None, Option(help=f"{shared.PROMPT_HELP} Repeat to compare.")] = None,
+    device: shared.Device = "auto",
+    precision: shared.ModelPrecision = "auto",
+    limit: Annotated[int | None, Option(min=1, metavar="N", help="Use only the first N rows.")] = None,
+    report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
+    predictions: Annotated[Path | None, Option(metavar="FILE", help="Write every answer as JSON Lines.")] = None,
+    store: Annotated[
+        Path | None, Option(metavar="FILE", help="Where results are kept. Default: ~/.cache/sayso/eval.sqlite.")
+    ] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Run every row again, even if its result is kept.")] = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Measure accuracy, calibration and speed on labelled rows.
+
+    Stop it at any time: the same command carries on where it left off.
+    """
+    from sayso.cli.display import progress_bar, show_evaluations
+
+    _check_outputs([report, predictions, store], inputs=[data, questions])
+    asked = shared.read_questions(questions) if questions else None
+    rows = JsonLines(data)
+    runs = []
+    for name, form in product(model or [""], prompt or ["auto"]):
+        options = Options(
+            model=name or None,
+            revision=revision,
+            prompt=cast(PromptName, str(form)),
+            device=device,
+            precision=precision,
+        )
+        with progress_bar(f"{parse_settings(options).model} ({form})") as show:
+            runs.append(evaluate(rows, asked, limit=limit, store=store, fresh=fresh, on_progress=show, **options))
+    if report:
+        write_report(runs, report)
+    if predictions:
+        write_text(predictions, "".join(json.dumps(line) + "\n" for run in runs for line in _lines(run)))
+    if as_json:
+        dumps = [run.model_dump(mode="json") for run in runs]
+        print(json.dumps(dumps[0] | ({"runs": dumps} if len(runs) > 1 else {})))
+    else:
+        show_evaluations(runs)
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Before the work, which may take hours."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise InvalidRequestError(f"{path} is given twice, and would be overwritten. Choose another path.")
+        if path.is_dir() or not path.parent.is_dir():
+            raise InvalidRequestError(f"cannot write {path}. Name a file in a folder that exists.")
+        taken.add(path.resolve())
+
+
+def _lines(run: Evaluation) -> list[dict[str, Any]]:
+    shown = ("place", "question_id", "label", "answer", "correct", "probabilities")
+    return [
+        {"model": run.model, "prompt": run.prompt} | {field: getattr(prediction, field) for field in shown}
+        for prediction in run.predictions
+    ]

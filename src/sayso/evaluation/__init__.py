@@ -1,0 +1,1 @@
+"""Measures a model and a prompt on labelled rows."""

@@ -1,0 +1,114 @@
+"""From predictions to figures."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from scipy.stats import binomtest, spearmanr
+from sklearn.metrics import accuracy_score, brier_score_loss, f1_score, roc_auc_score
+
+from sayso.evaluation.results import Metrics, Prediction
+from sayso.scoring import expected_level
+
+_BINS = 10
+
+
+@dataclass(frozen=True)
+class ConfidenceBin:
+    answers: int
+    confidence: float
+    accuracy: float
+
+
+def by_question(predictions: Sequence[Prediction]) -> dict[str, list[Prediction]]:
+    groups = defaultdict(list)
+    for prediction in predictions:
+        groups[prediction.question_id].append(prediction)
+    return dict(groups)
+
+
+def confidence_bins(predictions: Sequence[Prediction]) -> list[ConfidenceBin]:
+    """The bins of equal width that hold any answer, least confident first."""
+    bins = defaultdict(list)
+    for prediction in predictions:
+        bins[min(int(prediction.confidence * _BINS), _BINS - 1)].append(prediction)
+    return [
+        ConfidenceBin(len(held), fmean(each.confidence for each in held), fmean(each.correct for each in held))
+        for _, held in sorted(bins.items())
+    ]
+
+
+def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) -> Metrics:
+    """Over several questions, a metric that compares answers with each other is the mean of the questions' own."""
+    groups = list(by_question(predictions).values())
+    accuracy = accuracy_score([each.label for each in predictions], [each.answer for each in predictions])
+    # The answers of one row are not independent, so the sample size is the number of rows.
+    rows = len({each.place for each in predictions})
+    interval = binomtest(round(accuracy * rows), rows).proportion_ci(method="wilson")
+    gaps = [each.answers * abs(each.confidence - each.accuracy) for each in confidence_bins(predictions)]
+    distinct = {(each.question_id, each.answer) for each in predictions}
+    return Metrics(
+        answers=len(predictions),
+        accuracy=accuracy,
+        accuracy_interval=(interval.low, interval.high),
+        majority_baseline=sum(max(Counter(each.label for each in group).values()) for group in groups)
+        / len(predictions),
+        macro_f1=fmean(map(_macro_f1, groups)),
+        calibration_error=sum(gaps) / len(predictions),
+        brier=_brier(predictions),
+        f1=_mean([_f1_of_yes(group) for group in groups]),
+        auc=_mean([_auc(group) for group in groups]),
+        rank_correlation=_mean([_rank_correlation(group) for group in groups]),
+        constant_answer=predictions[0].answer if len(distinct) == 1 < len(predictions) else None,
+        answers_per_second=len(predictions) / seconds,
+        tokens_per_answer=tokens / len(predictions),
+    )
+
+
+def _mean(values: list[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return fmean(defined) if defined else None
+
+
+def _of_type(predictions: Sequence[Prediction], kind: str) -> list[Prediction]:
+    """Rows that carry their own questions may use one id for several types."""
+    return [each for each in predictions if each.question.type == kind]
+
+
+def _macro_f1(predictions: Sequence[Prediction]) -> float:
+    labels, answers = [each.label for each in predictions], [each.answer for each in predictions]
+    return float(f1_score(labels, answers, average="macro", zero_division=0))
+
+
+def _brier(predictions: Sequence[Prediction]) -> float:
+    """Halved for every number of options, so that it runs from 0 to 1 and is the usual figure for a noul."""
+    by_size = defaultdict(list)
+    for each in predictions:
+        by_size[len(each.probabilities)].append(each)
+    total = 0.0
+    for size, group in by_size.items():
+        if size > 1:
+            truths = [list(each.probabilities).index(each.label) for each in group]
+            shares = [list(each.probabilities.values()) for each in group]
+            total += len(group) * brier_score_loss(truths, shares, labels=range(size), scale_by_half=True)
+    return total / len(predictions)
+
+
+def _f1_of_yes(predictions: Sequence[Prediction]) -> float | None:
+    nouls = _of_type(predictions, "noul")
+    labels, answers = [each.label == "true" for each in nouls], [each.answer == "true" for each in nouls]
+    return float(f1_score(labels, answers)) if any(labels + answers) else None
+
+
+def _auc(predictions: Sequence[Prediction]) -> float | None:
+    nouls = _of_type(predictions, "noul")
+    labels = [each.label == "true" for each in nouls]
+    return float(roc_auc_score(labels, [each.probabilities["true"] for each in nouls])) if len({*labels}) > 1 else None
+
+
+def _rank_correlation(predictions: Sequence[Prediction]) -> float | None:
+    scores = _of_type(predictions, "score")
+    labels = [int(each.label) for each in scores]
+    levels = [expected_level(list(each.probabilities.values())) for each in scores]
+    return float(spearmanr(labels, levels).statistic) if min(len({*labels}), len({*levels})) > 1 else None

@@ -1,0 +1,121 @@
+"""Labelled rows, from JSON Lines or from Python, all checked before any model work."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from sayso.content import as_text
+from sayso.documents import display_name, read_text, unique_keys
+from sayso.errors import InvalidRequestError, located, quote, read_from, refuse_misspelt_ids, suggest
+from sayso.examples import ExamplesInput
+from sayso.questions import Choice, Noul, Question, Score, outcomes
+from sayso.rubric import Rubric
+from sayso.settings import Settings
+from sayso.states import State
+
+_TRUTHS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
+
+
+class JsonLines:
+    """A file read once, so that standard input too can serve several evaluations."""
+
+    def __init__(self, path: Path) -> None:
+        self._name = display_name(path)
+        # Not splitlines(): JSON text may hold Unicode's other line separators.
+        self._lines = re.split(r"\r\n?|\n", read_text(path))
+
+    def records(self) -> Iterator[tuple[str, Any]]:
+        for number, line in enumerate(self._lines, 1):
+            if line.strip():
+                with read_from(place := f"{self._name} line {number}"):
+                    record = _parse_line(line)
+                yield place, record
+
+
+Data = str | os.PathLike[str] | JsonLines | Iterable[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class LabelledRow:
+    """`labels` maps a question's id to its right outcome. A question with no label here is not scored."""
+
+    place: str
+    state: State
+    rubric: Rubric
+    labels: dict[str, str]
+
+
+def labelled_rows(
+    data: Data, questions: object, examples: ExamplesInput | None, settings: Settings, limit: int | None
+) -> list[LabelledRow]:
+    shared = None if questions is None else Rubric(settings, questions, examples)
+    rows, label_ids = [], set[str]()
+    for place, record in islice(_records(data), limit):
+        with read_from(place):
+            if not isinstance(record, Mapping) or not isinstance(record.get("labels"), Mapping):
+                raise InvalidRequestError(
+                    f'got {quote(record)}. Write a row as {{"state": ..., "labels": {{"question id": answer}}}}.'
+                )
+            rubric = Rubric(settings, record["questions"], examples) if record.get("questions") else shared
+            if rubric is None:
+                raise InvalidRequestError("no questions. Give a questions file, or each row its own.")
+            label_ids.update(map(str, record["labels"]))
+            if labels := _labels(record["labels"], rubric.questions):
+                state = rubric.check_state(record.get("state"), record.get("messages"))
+                rows.append(LabelledRow(place, state, rubric, labels))
+    if not rows:
+        found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "there are no labels"
+        raise InvalidRequestError(f"nothing to score: {found}. Key each row's labels by the ids of the questions.")
+    return rows
+
+
+def _records(data: Data) -> Iterable[tuple[str, Any]]:
+    source = JsonLines(Path(data)) if isinstance(data, str | os.PathLike) else data
+    if isinstance(source, JsonLines):
+        return source.records()
+    return ((f"row {number}", record) for number, record in enumerate(source, 1))
+
+
+def _parse_line(line: str) -> Any:
+    try:
+        return json.loads(line, object_pairs_hook=unique_keys)
+    except (ValueError, RecursionError) as error:
+        reason = f"column {error.colno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
+        raise InvalidRequestError(f"{quote(line)} is not JSON ({reason}). Write one whole object a line.") from None
+
+
+def _labels(given: Mapping[str, Any], questions: Mapping[str, Question]) -> dict[str, str]:
+    labels = {}
+    with located("labels"):
+        refuse_misspelt_ids(given.keys(), questions.keys())
+        for question_id, question in questions.items():
+            if given.get(question_id) is not None:
+                with located(question_id):
+                    labels[question_id] = _outcome(question, given[question_id])
+    return labels
+
+
+def _outcome(question: Question, label: object) -> str:
+    """Labels are typed by people and exported by spreadsheets, so case, spaces and `1.0` for 1 are forgiven."""
+    keys = outcomes(question)
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    match question:
+        case Choice():
+            spellings, remedy = [(key, key) for key in keys], suggest(text, keys)
+        case Score():
+            spellings = [*zip(keys, keys, strict=True)]
+            if isinstance(label, str):
+                spellings += zip(map(as_text, question.criteria), keys, strict=True)
+            remedy = f"Give a level's index as a number from 0 to {len(keys) - 1}."
+        case Noul():
+            spellings, remedy = list(_TRUTHS.items()), "Give true or false."
+    exact = {key for spelling, key in spellings if spelling == text}
+    matches = exact or {key for spelling, key in spellings if spelling.casefold() == text.strip().casefold()}
+    if len(matches) != 1:
+        raise InvalidRequestError(f"{quote(label)} matches {len(matches) or 'none'} of the answers. {remedy}")
+    return matches.pop()

@@ -1,0 +1,45 @@
+"""Digests that change whenever an answer might, for deciding whether a stored result still holds."""
+
+import hashlib
+import json
+from dataclasses import asdict, is_dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from sayso.images import describe_images
+from sayso.settings import Settings
+
+# The code that words prompts and combines their results.
+_WORDING_PACKAGES = ("prompts", "readouts")
+
+
+def digest(*parts: object) -> str:
+    """Keys are not sorted: the order of options and of a state's fields reaches the model."""
+    return hashlib.sha256(describe_images(json.dumps(parts, default=_plain)).encode()).hexdigest()
+
+
+def settings_fingerprint(settings: Settings) -> str:
+    from importlib.metadata import version
+
+    from sayso.local.files import MODEL_SUFFIXES, model_folder
+
+    folder = model_folder(settings.model, settings.revision).resolve()
+    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.suffix in MODEL_SUFFIXES]
+    wording = [
+        path.read_text("utf-8")
+        for name in _WORDING_PACKAGES
+        for path in sorted((Path(__file__).parent / name).glob("*.py"))
+    ]
+    model = [(name, status.st_size, status.st_mtime_ns) for name, status in files]
+    return digest(version("sayso"), wording, str(folder), model, settings)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    assert is_dataclass(value)
+    assert not isinstance(value, type)
+    return asdict(value)
