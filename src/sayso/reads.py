@@ -34,13 +34,23 @@ class LabelRead:
     labels: Mapping[str, tuple[str, ...]]
 
 
-LabelLogits = Mapping[str, float]
+@dataclass(frozen=True)
+class SimilarityRead:
+    """Asks how close in meaning `text` is to each candidate, which is described by one text or several."""
+
+    text: str
+    candidates: Mapping[str, tuple[str, ...]]
+
+
+Read = LabelRead | SimilarityRead
+Scores = Mapping[str, float]
+"""By label, its logit; or by candidate, its cosine."""
 
 
 class Session(Protocol):
     """The reads of one request, which may come in several rounds."""
 
-    def read(self, reads: Sequence[LabelRead]) -> Task[list[LabelLogits]]: ...
+    def read(self, reads: Sequence[Read]) -> Task[list[Scores]]: ...
 
     def usage(self) -> Usage: ...
 
@@ -49,6 +59,7 @@ class Session(Protocol):
 
 class Backend(Protocol):
     name: str
+    config_digest: str
     useful_concurrency: int
     """How many requests in flight keep it busy."""
 

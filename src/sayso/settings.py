@@ -10,7 +10,8 @@ from sayso.questions import DEFAULT_MAX_QUESTIONS
 from sayso.scoring import Confidence
 from sayso.validation import CallerModel
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
+DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
 
 PromptName = Literal["auto", "state_first", "state_last", "v1"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
@@ -24,13 +25,18 @@ def _path_as_text(model: object) -> object:
     return os.fspath(model) if isinstance(model, os.PathLike) else model
 
 
+ModelName = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
+
+
 class Settings(CallerModel):
     error_class = InvalidRequestError
 
-    model: Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)] = Field(default_factory=_default_model)
+    model: ModelName = Field(default_factory=_default_model)
     revision: str | None = None
     prompt: PromptName = "auto"
     confidence: Confidence = "max"
+    calibrate: bool = True
+    embedder: ModelName = DEFAULT_EMBEDDER
     device: str = "auto"
     precision: Precision = "auto"
     cache_bytes: int = Field(default=2**30, ge=0)
@@ -46,6 +52,8 @@ class Options(TypedDict, total=False):
     revision: str | None
     prompt: PromptName | None
     confidence: Confidence | None
+    calibrate: bool | None
+    embedder: str | os.PathLike[str] | None
     device: str | None
     precision: Precision | None
     cache_bytes: int | None

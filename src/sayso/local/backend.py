@@ -1,6 +1,8 @@
 """Answers reads with a model in this process: prompts become tokens, and tokens become branches for the engine."""
 
+import hashlib
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,12 +17,13 @@ from sayso.local.files import loading, model_folder
 from sayso.local.labels import LabelTree, label_tree
 from sayso.local.trie import Tokens, trie_size
 from sayso.local.work import Branch, BranchLogits, JobResult
-from sayso.reads import LabelLogits, LabelRead, Prompt
+from sayso.reads import LabelRead, Prompt, Read, Scores, SimilarityRead
 from sayso.scoring import log_sum_exp
 from sayso.settings import Settings
 from sayso.tasks import Task
 
 if TYPE_CHECKING:
+    from sayso.local.embedder import Embedder
     from sayso.local.vision import PreparedImage
 
 _STEP_TOKENS = {"cpu": 256, "mps": 1024, "cuda": 4096}
@@ -42,7 +45,12 @@ class LocalBackend:
             self.encoder = ChatEncoder(
                 loaded.tokenizer, max_tokens, finds_seams=not loaded.runner.packs, wants_parts=loaded.vision is not None
             )
+        self.config_digest = hashlib.sha256((folder / "config.json").read_bytes()).hexdigest()
         self.vision = loaded.vision
+        self._device = device
+        self._embedder_name = settings.embedder
+        self._embedder: Embedder | None = None
+        self._loading_embedder = threading.Lock()
         self.label_tree: Callable[[str, tuple[tuple[str, ...], ...], bool], LabelTree]
         self.label_tree = lru_cache(maxsize=1024)(partial(label_tree, self.encoder))
         self._usual_ending = lru_cache(maxsize=16)(self.encoder.usual_ending)
@@ -60,6 +68,16 @@ class LocalBackend:
         except InvalidRequestError:
             return False
         return True
+
+    def similarities(self, read: SimilarityRead) -> Scores:
+        self.encoder.refuse_long_text(read.text)
+        with self._loading_embedder:
+            if self._embedder is None:
+                from sayso.local.embedder import Embedder
+
+                self._embedder = Embedder(self._embedder_name, self._device)
+        cosines = self._embedder.similarities(read.text, tuple(read.candidates.values()))
+        return dict(zip(read.candidates, cosines, strict=True))
 
     def close(self) -> None:
         self.engine.close()
@@ -82,7 +100,14 @@ class LocalSession:
         self._computed_tokens = 0
         self._opened_at = time.monotonic()
 
-    def read(self, reads: Sequence[LabelRead]) -> Task[list[LabelLogits]]:
+    def read(self, reads: Sequence[Read]) -> Task[list[Scores]]:
+        # These first, while this is still the caller's thread: loading the embedder must not hold up the engine.
+        similarities = iter([self._backend.similarities(read) for read in reads if isinstance(read, SimilarityRead)])
+        label_reads = [read for read in reads if isinstance(read, LabelRead)]
+        logits = iter((yield from self._read_labels(label_reads)) if label_reads else ())
+        return [next(logits if isinstance(read, LabelRead) else similarities) for read in reads]
+
+    def _read_labels(self, reads: Sequence[LabelRead]) -> Task[list[Scores]]:
         encoded = [self._encode(read) for read in reads]
         branches = [branch for each in encoded for branch in each.branches.values()]
         result: JobResult = yield self._backend.engine.submit(branches, self._opened_at)
@@ -129,7 +154,7 @@ class LocalSession:
             encoder.check_length(tokens, at_least=True)  # Before the pixels of any more images take up memory.
         return encoder.encode(prompt, vision.image_token_id, {key: image.tokens for key, image in self._images.items()})
 
-    def _decode(self, encoded: _EncodedRead, results: dict[Tokens, BranchLogits]) -> LabelLogits:
+    def _decode(self, encoded: _EncodedRead, results: dict[Tokens, BranchLogits]) -> Scores:
         keys, first = encoded.read.labels, results[()]
         logits = dict(zip(keys, encoded.tree.logits(results), strict=True))
         if self._readings is not None:

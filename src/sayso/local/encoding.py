@@ -64,6 +64,8 @@ class ChatEncoder:
     def encode(self, prompt: Prompt, image_token: int = -1, images: Mapping[str, Tokens] = _NO_IMAGES) -> EncodedPrompt:
         """Each `image_token` that the template writes becomes the tokens that `images` has for its digest."""
         rendered = self._render(prompt)
+        if rendered.endswith(":") and not prompt.exact:
+            rendered += " "  # As the template puts after "Assistant:" in a finished turn.
         aliased = self._control.sub(lambda match: self._aliases[match[0]], rendered)
         aliased = aliased.replace(self._hidden_mark, "") + prompt.prefill
         self._refuse_huge(aliased)
@@ -84,6 +86,11 @@ class ChatEncoder:
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         encodings = (self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
         return [tuple(map(self._control_ids.get, ids, ids)) for ids in encodings]
+
+    def refuse_long_text(self, text: str) -> None:
+        """Refuse a text that can fit in no prompt, before work is spent on it elsewhere."""
+        self._refuse_huge(text)
+        self.check_length(len(self.tokenize([text])[0]), at_least=True)
 
     def check_length(self, tokens: int, at_least: bool = False) -> None:
         if tokens > self._max_tokens:

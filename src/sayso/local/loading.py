@@ -51,7 +51,7 @@ def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
 
 
 def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> LoadedModel:
-    with _quiet():
+    with quietly():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         packs = architectures.can_pack(config)
@@ -105,7 +105,7 @@ def _weights(auto_class: Any, folder: Path, dtype: torch.dtype) -> Any:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """Loading from disk is quick, and its faults become errors of ours, so its bars and notes are only noise."""
     verbosity = transformers_logging.get_verbosity()
     transformers_logging.set_verbosity_error()

@@ -9,16 +9,26 @@ from sayso.prompts.turns import merge_neighbours, tools_as_text, transcript
 from sayso.reads import Prompt
 from sayso.states import State, Turn
 
-INSTRUCTION = "Read the text, then answer the question about it."
+INSTRUCTION = (
+    "Read the text, then answer the question about it. "
+    "Answer Yes only if the text clearly shows it; when in doubt, answer No."
+)
 
 
-def render(question: LabelledQuestion, state: State, examples: Sequence[Demonstration], state_last: bool) -> Prompt:
+def render(
+    question: LabelledQuestion,
+    state: State,
+    examples: Sequence[Demonstration],
+    state_last: bool,
+    example_question: LabelledQuestion | None = None,
+) -> Prompt:
     """One system turn, a pair of turns for each example, then the question and the state."""
     conversation = tools_as_text(state.turns)
     turns = [Turn("system", INSTRUCTION), *(turn for turn in conversation if turn.role == "system")]
+    shown = example_question or question
     for example in examples:
-        turns += _question_and_state(question, [_as_one_turn(example.state)], state_last)
-        turns.append(Turn("assistant", question.answer(example.outcome)))
+        turns += _question_and_state(shown, [_as_one_turn(example.state)], state_last)
+        turns.append(Turn("assistant", shown.answer(example.outcome)))
     state_turns = [turn for turn in conversation if turn.role != "system"] if conversation else [_as_one_turn(state)]
     turns += _question_and_state(question, state_turns, state_last)
     seams = (question.block, *(turn.content for turn in state_turns[:1]))

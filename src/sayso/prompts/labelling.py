@@ -1,7 +1,8 @@
 """How a question lists its answers, and the label by which the model gives each one."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 from sayso.content import Content, as_text
 from sayso.examples import letter_labels
@@ -9,19 +10,34 @@ from sayso.questions import Choice, Noul, Question, Score, outcomes
 
 PREFILL = "Answer:"
 
-_DEFAULT_INSTRUCTIONS = {
-    "choice": "Which option fits best?",
-    "score": "Which level fits best?",
-    "noul": "Is the answer yes or no?",
-}
+TellsApart = Callable[[str, Sequence[str]], bool]
+NamedOptions = Mapping[str, tuple[str, Content | None]]
+
+_DEFAULT_INSTRUCTIONS = {Choice: "Which option fits best?", Score: "Which level fits best?", Noul: "Yes or no?"}
+_LONGEST_INLINE_OPTION = 60
 
 
 @dataclass(frozen=True)
 class LabelledQuestion:
-    """`labels` maps each of the question's outcomes to the text that stands for it after the prefill."""
+    """Both mappings are keyed by outcome. `listed` has each option's line, in the order shown."""
 
-    block: str
-    labels: dict[str, str]
+    kind: type[Question]
+    instructions: str
+    labels: Mapping[str, str]
+    listed: Mapping[str, str]
+
+    @property
+    def block(self) -> str:
+        lines = list(self.listed.values())
+        if not lines:
+            return f"Question: {self.instructions}"
+        # Bare names fit on one line, in fewer tokens.
+        if all(len(line) <= _LONGEST_INLINE_OPTION and not {*line} & {*",:\n"} for line in lines):
+            return f"Question: {self.instructions}\nOptions: {', '.join(lines)}"
+        return "\n- ".join([f"Question: {self.instructions}\nOptions:", *lines])
+
+    def reversed(self) -> Self:
+        return replace(self, listed=dict(reversed(list(self.listed.items()))))
 
     def answer(self, outcome: str) -> str:
         return f"{PREFILL} {self.labels[outcome]}"
@@ -34,28 +50,29 @@ class LabelledQuestion:
         }
 
 
-def label_question(question: Question, tells_apart: Callable[[str, Sequence[str]], bool]) -> LabelledQuestion:
-    """An answer is labelled by its own words. Letters stand in where those are blank, alike or unreadable."""
-    names, descriptions = _names_and_descriptions(question)
-    usable = all(name and name == name.strip() and "\n" not in name for name in names)
-    if usable and tells_apart(PREFILL, [f" {name}" for name in names]):
-        labels, markers = names, ["-"] * len(names)
-    else:
-        labels = letter_labels(len(names))
-        markers = [f"{letter}." for letter in labels]
-    lines = [f"Question: {as_text(question.instructions or _DEFAULT_INSTRUCTIONS[question.type])}"]
-    if not isinstance(question, Noul) or any(descriptions) or labels != names:
-        lines.append("Options:")
-        for marker, name, description in zip(markers, names, descriptions, strict=True):
-            lines.append(f"{marker} {name}: {as_text(description)}" if description else f"{marker} {name}")
-    return LabelledQuestion("\n".join(lines), dict(zip(outcomes(question), labels, strict=True)))
-
-
-def _names_and_descriptions(question: Question) -> tuple[list[str], list[Content | None]]:
+def label_question(question: Question, tells_apart: TellsApart) -> LabelledQuestion:
+    options: NamedOptions
     match question:
         case Choice():
-            return list(question.criteria), list(question.criteria.values())
+            options = {key: (key, description) for key, description in question.criteria.items()}
         case Score():
-            return [as_text(level) for level in question.criteria], [None] * len(question.criteria)
+            levels = [(as_text(level).strip(), None) for level in question.criteria]
+            options = dict(zip(outcomes(question), levels, strict=True))
         case Noul():
-            return ["Yes", "No"], [(question.criteria or {}).get(side) for side in outcomes(question)]
+            sides = question.criteria or {}
+            options = {"true": ("Yes", sides.get("true")), "false": ("No", sides.get("false"))}
+    return label_options(question, options, tells_apart)
+
+
+def label_options(question: Question, options: NamedOptions, tells_apart: TellsApart) -> LabelledQuestion:
+    """An answer is labelled by its own words. Letters stand in where those are blank, alike or unreadable."""
+    labels = {outcome: name for outcome, (name, _) in options.items()}
+    listed = {outcome: f"{name}: {as_text(about)}" if about else name for outcome, (name, about) in options.items()}
+    names = list(labels.values())
+    if not (all(name and name == name.strip() for name in names) and tells_apart(PREFILL, [f" {n}" for n in names])):
+        labels = dict(zip(options, letter_labels(len(options)), strict=True))
+        listed = {outcome: f"{labels[outcome]}: {line}" for outcome, line in listed.items()}
+    elif isinstance(question, Noul) and listed == labels:
+        listed = {}
+    instructions = as_text(question.instructions or _DEFAULT_INSTRUCTIONS[type(question)])
+    return LabelledQuestion(type(question), instructions, labels, listed)
