@@ -8,13 +8,16 @@ from sayso import SystemOneClient
 from sayso.local.files import model_folder
 
 
-def load_contenders(model):
+def load_llm2jev(model):
     folder = str(model_folder(model))
+    # Its own command forces bfloat16, which would make it nine times slower on most CPUs.
+    return LLM2Jev(AutoTokenizer.from_pretrained(folder), backends.HF(folder, device="cpu", dtype="float32"))
+
+
+def load_contenders(model):
     client = SystemOneClient(model=model, device="cpu", precision="float32")
-    # llm2jev's own command forces bfloat16, which would make it nine times slower on most CPUs.
-    peer = LLM2Jev(AutoTokenizer.from_pretrained(folder), backends.HF(folder, device="cpu", dtype="float32"))
     return {
-        "reference": Reference(folder),
-        "llm2jev": peer,
+        "reference": Reference(model_folder(model)),
+        "llm2jev": load_llm2jev(model),
         "sayso": lambda state, questions: client.system_one(state, questions).model_dump(mode="json")["answers"],
     }

@@ -4,23 +4,23 @@ python -m benchmarks.speed DATA_FOLDER [--model NAME]
 """
 
 import argparse
-import json
 import statistics
 import time
 from pathlib import Path
 
 from benchmarks.contenders import load_contenders
+from benchmarks.data import read_rows
 
 
-def read_set(folder):
-    rows = [json.loads(line) for line in (folder / "test.jsonl").read_text("utf-8").splitlines()]
-    return [row["state"] for row in rows], json.loads((folder / "questions.json").read_text("utf-8"))
+def read_set(data, name):
+    rows = read_rows(data, name)
+    return [row["state"] for row in rows], rows[0]["questions"]
 
 
 def workloads(data):
     """The first state of each is a warm-up. No state is asked twice, so sayso's cache holds only its instruction."""
-    news, topic = read_set(data / "ag_news")
-    messages, intents = read_set(data / "nlupp_banking")
+    news, topic = read_set(data, "ag_news")
+    messages, intents = read_set(data, "nlupp_banking")
     long_states = [" ".join(messages[start : start + 52]) for start in range(100, 256, 52)]
     return {
         "One choice of 4, short state": (news[:17], topic),

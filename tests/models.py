@@ -97,6 +97,17 @@ def assert_matches_plain_pass(name, response):
             assert reading.label_mass == pytest.approx(mass, rel=2e-3)
 
 
+def assert_answers_follow_readings(response):
+    """For a model with no calibration: one reading gives its softmax, and two give a blend of theirs."""
+    for key, readings in response.diagnostics.items():
+        answer = response.answers[key]
+        got = {"true": answer.noul, "false": 1 - answer.noul} if answer.type == "noul" else answer.probabilities
+        first, *others = got
+        for other in others:
+            leads = [reading.logits[str(first)] - reading.logits[str(other)] for reading in readings]
+            assert min(leads) - 1e-6 <= math.log(got[first] / got[other]) <= max(leads) + 1e-6
+
+
 def probabilities(response):
     """Every probability of a response in one flat dict, for comparing with `pytest.approx`."""
     flat = {(key, "yes"): answer.noul for key, answer in response.nouls.items()}

@@ -5,7 +5,14 @@ from random import Random
 import pytest
 
 from sayso import SystemOneClient
-from tests.models import GRANITE, SMOL, assert_matches_plain_pass, probabilities, same_answers
+from tests.models import (
+    GRANITE,
+    SMOL,
+    assert_answers_follow_readings,
+    assert_matches_plain_pass,
+    probabilities,
+    same_answers,
+)
 from tests.samples import QUESTIONS, TICKET, URGENT, random_questions, random_state, random_text
 
 
@@ -15,6 +22,8 @@ def check_random_request(model, client, random, with_examples):
     def ask():
         response = client.system_one(questions=questions, diagnostics=True, **context)
         assert_matches_plain_pass(model, response)
+        if client._settings.prompt != "v1":
+            assert_answers_follow_readings(response)
         return response
 
     cold = ask()

@@ -140,9 +140,10 @@ def test_examples_are_left_out_of_dumps():
     assert question.model_dump() == {"type": "choice", "instructions": None, "criteria": {"billing": "..."}}
 
 
-def test_examples_are_computed_once(client):
-    examples = [Example(state=f"Invoice {number} was wrong", answer="billing") for number in range(16)]
-    first = client.system_one("Charged twice", {"team": TEAM}, examples=examples)
-    second = client.system_one("Login fails", {"team": TEAM}, examples=examples)
+@pytest.mark.parametrize(("question", "most_computed"), [(URGENT, 16), (TEAM, 40)])
+def test_examples_are_computed_once(client, question, most_computed):
+    examples = [Example(state=f"Invoice {number} was wrong", answer="A") for number in range(16)]
+    first = client.system_one("Charged twice", {"q": question}, examples=examples)
+    second = client.system_one("Login fails", {"q": question}, examples=examples)
     assert first.usage.input_tokens - first.usage.cached_tokens > 400
-    assert second.usage.input_tokens - second.usage.cached_tokens < 16
+    assert second.usage.input_tokens - second.usage.cached_tokens < most_computed

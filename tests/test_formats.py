@@ -30,13 +30,13 @@ def test_the_wording_is_unchanged(tiny, name):
     assert golden_text(SystemOneClient(model=tiny, prompt=name)) == (GOLDEN / f"{name}.txt").read_text("utf-8")
 
 
-def test_auto_puts_the_state_last_only_with_examples(client):
-    without, with_examples = (
-        prompt_for(client, TICKET, TEAM),
-        prompt_for(client, TICKET, TEAM, examples=EXAMPLES["team"]),
-    )
-    assert without.index(TICKET) < without.index("Which team?")
-    assert with_examples.index(TICKET) > with_examples.rindex("Which team?")
+@pytest.mark.parametrize(("key", "last_with_examples"), [("team", False), ("anger", True), ("urgent", True)])
+def test_how_auto_orders_each_type(client, key, last_with_examples):
+    def is_last(**options):
+        prompt = prompt_for(client, TICKET, QUESTIONS[key], **options)
+        return prompt.index(TICKET) > prompt.rindex(QUESTIONS[key]["instructions"])
+
+    assert (is_last(), is_last(examples=[{"state": "y", "answer": "A"}])) == (False, last_with_examples)
 
 
 def test_the_question_moves_last_after_an_assistant_turn(tiny):

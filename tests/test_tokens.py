@@ -113,7 +113,7 @@ def test_a_label_that_merges_with_the_prefill(make_tiny):
 def test_names_that_the_tokenizer_cannot_read_get_letters(make_tiny):
     client = SystemOneClient(model=make_tiny(tokenizer=letter_tokenizer()))
     response = client.system_one("x", {"q": {"type": "choice", "criteria": {"赤": None, "青": None}}}, diagnostics=True)
-    assert "A. 赤\nB. 青" in response.diagnostics["q"][0].prompt
+    assert "- A: 赤\n- B: 青" in response.diagnostics["q"][0].prompt
 
 
 def test_one_token_over_the_context_is_refused_with_both_counts(client, make_tiny):

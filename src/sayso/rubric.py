@@ -7,12 +7,9 @@ from sayso.errors import InvalidQuestionError, located
 from sayso.examples import ExampleLevel, ExamplesInput, demonstrations
 from sayso.fingerprints import digest
 from sayso.prompts import v1
-from sayso.prompts.labelling import label_question
-from sayso.questions import Choice, parse_questions
-from sayso.readouts.calibration import Calibration, measured_calibration
-from sayso.readouts.labels import LabelReadout
+from sayso.questions import parse_questions
+from sayso.readouts.choosing import choose_readout
 from sayso.readouts.plans import Readout, together
-from sayso.readouts.shortlist import MOST_OPTIONS_LISTED, ShortlistReadout
 from sayso.readouts.v1 import V1Readout
 from sayso.reads import Backend, Session
 from sayso.scoring import build_answer
@@ -60,7 +57,10 @@ class Rubric:
 
     def probabilities(self, backend: Backend, session: Session, state: State) -> Task[list[list[float]]]:
         """For each question, the probabilities of its outcomes."""
-        self._readouts = self._readouts or [self._own_readout(key, backend) for key in self.questions]
+        self._readouts = self._readouts or [
+            choose_readout(key, question, self._examples[key], self._settings, backend)
+            for key, question in self.questions.items()
+        ]
         plan = together([readout.plan(state) for readout in self._readouts])
         try:
             reads = next(plan)
@@ -68,14 +68,6 @@ class Rubric:
                 reads = plan.send((yield from session.read(reads)))
         except StopIteration as stop:
             return list(stop.value)
-
-    def _own_readout(self, key: str, backend: Backend) -> Readout:
-        question, examples, prompt = self.questions[key], self._examples[key], self._settings.prompt
-        calibration = measured_calibration(backend.config_digest) if self._settings.calibrate else Calibration()
-        if isinstance(question, Choice) and len(question.criteria) > MOST_OPTIONS_LISTED and prompt != "state_last":
-            return ShortlistReadout(key, question, examples, calibration.list_temperature, backend.tells_apart)
-        state_last = prompt == "state_last" or (prompt == "auto" and bool(examples))
-        return LabelReadout(key, label_question(question, backend.tells_apart), examples, state_last, calibration)
 
     def _v1_readouts(self) -> list[Readout]:
         system_text = v1.system_text(self.questions.values())

@@ -81,6 +81,7 @@ class LocalBackend:
 
     def close(self) -> None:
         self.engine.close()
+        self.vision = self._embedder = None
 
 
 @dataclass(frozen=True)

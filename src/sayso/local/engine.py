@@ -1,7 +1,7 @@
 """One thread runs the model for every caller, so that concurrent calls share steps and the cache needs no lock."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
 
@@ -44,9 +44,10 @@ class Engine:
             try:
                 self._advance()
             except Exception as error:  # No caller may be left waiting, even after a fault in the bookkeeping.
-                self._fail(self.scheduler.jobs, _model_error(error))
+                _fail_all(self.scheduler.jobs, error)
                 self.scheduler.clear()
-        self._fail(self.scheduler.jobs, _closed_error())
+        for job in self.scheduler.jobs:
+            fail(job.future, _closed_error())
         del self.scheduler  # Frees the model and the cache, even while the closed client is still referenced.
 
     def _take_new_jobs(self) -> bool:
@@ -99,23 +100,21 @@ class Engine:
             return
         except Exception as error:
             if len(step.jobs) == 1:
-                self._fail(list(step.jobs), _model_error(error))
+                _fail_all(step.jobs, error)
             for job in step.jobs:
                 job.isolated = True  # Running each alone finds the one at fault.
             return
         self.scheduler.commit(step, results)
-
-    @staticmethod
-    def _fail(jobs: Sequence[Job], error: Exception) -> None:
-        for job in jobs:
-            fail(job.future, error)
 
 
 def _closed_error() -> InvalidRequestError:
     return InvalidRequestError("the client is closed. Make a new one.")
 
 
-def _model_error(cause: Exception) -> BackendError:
-    error = BackendError(f"the model failed: {first_line(cause)} (if memory ran out, lower cache_bytes or step_tokens)")
-    error.__cause__ = cause
-    return error
+def _fail_all(jobs: Iterable[Job], cause: Exception) -> None:
+    for job in jobs:
+        error = BackendError(
+            f"the model failed: {first_line(cause)} (if memory ran out, lower cache_bytes or step_tokens)"
+        )
+        error.__cause__ = cause
+        fail(job.future, error)

@@ -13,10 +13,8 @@ from sayso.reads import LabelRead
 from sayso.scoring import softmax
 from sayso.states import State
 
-# A choice is read again in reverse when the best option's logit leads by less than this, after the temperature.
-_CLOSE_CALL = 2.0
-# The second read fades in over this much of the lead, so that rounding can never make a probability jump.
-_FADE = 0.25
+# The second read fades in over this share of the close-call lead, so that rounding can never make a probability jump.
+_FADE = 0.125
 
 
 @dataclass(frozen=True)
@@ -44,10 +42,11 @@ class LabelReadout:
             return softmax(_blend(forward, backward, 0.5))
         (forward,) = yield from self._read(state, self.question)
         best, second, *_ = sorted(forward, reverse=True)
-        if best - second >= _CLOSE_CALL:
+        closeness = 1 - (best - second) / self.calibration.close_call
+        if closeness <= 0:
             return softmax(forward)
         (backward,) = yield from self._read(state, self.question.reversed())
-        return softmax(_blend(forward, backward, 0.5 * min(1, (_CLOSE_CALL - (best - second)) / _FADE)))
+        return softmax(_blend(forward, backward, 0.5 * min(1, closeness / _FADE)))
 
     def _read(self, state: State, *orders: LabelledQuestion) -> Plan[list[list[float]]]:
         """For each order, the logits in the caller's order, after the temperature."""

@@ -16,8 +16,6 @@ from sayso.reads import LabelRead, Scores, SimilarityRead
 from sayso.scoring import softmax
 from sayso.states import State
 
-MOST_OPTIONS_LISTED = 20
-
 _SHORTLIST = 8
 # Turns a cosine into a logit. It is the scale at which sentence embedders are trained.
 _SIMILARITY_SCALE = 20
