@@ -12,8 +12,10 @@ def test_the_default_model_gets_plain_cases_right(monkeypatch):
     }
     mood = {"mood": Score(instructions="How does the writer feel?", criteria=["Unhappy", "Neutral", "Happy"])}
     with SystemOneClient() as client:
-        answers = client.system_one("Charged twice for order #4471", questions).answers
+        response = client.system_one("Charged twice for order #4471", questions, diagnostics=True)
         sad, glad = client.system_one_many(["Awful. Never again.", "I love it, thank you!"], mood)
+    answers = response.answers
+    assert response.diagnostics["team"][0].label_mass > 0.5
     assert answers["order"].noul > 0.9
     assert answers["weather"].noul < 0.1
     assert answers["team"].choice == "billing"

@@ -18,7 +18,36 @@ from tests.models import SMOL, assert_matches_plain_pass
 from tests.samples import TICKET
 
 STATE = parse_state("x")
-COUNTRIES = ["Argentina", "Brazil", "Canada", "Chile", "China", "Denmark", "Egypt", "France", "Germany", "Ghana", "Greece", "India", "Ireland", "Italy", "Japan", "Kenya", "Mexico", "Morocco", "Norway", "Peru", "Poland", "Portugal", "Spain", "Sweden", "Thailand", "Turkey", "Uruguay", "Vietnam"]
+COUNTRIES = [
+    "Argentina",
+    "Brazil",
+    "Canada",
+    "Chile",
+    "China",
+    "Denmark",
+    "Egypt",
+    "France",
+    "Germany",
+    "Ghana",
+    "Greece",
+    "India",
+    "Ireland",
+    "Italy",
+    "Japan",
+    "Kenya",
+    "Mexico",
+    "Morocco",
+    "Norway",
+    "Peru",
+    "Poland",
+    "Portugal",
+    "Spain",
+    "Sweden",
+    "Thailand",
+    "Turkey",
+    "Uruguay",
+    "Vietnam",
+]
 
 
 def distinct(_, labels):
@@ -122,7 +151,7 @@ def test_examples_reach_the_embedder_only_when_every_option_has_one():
     for given_examples, texts in [(examples[:3], ("Brazil",)), (examples, ("Brazil", "from Brazil"))]:
         similarity, labels = from_long_list(COUNTRIES, ["Chile"], given_examples)[1]
         assert similarity.candidates["Brazil"] == texts
-        assert "Answer: Brazil" in [turn.content for turn in labels.prompt.turns]
+        assert "Best option: Brazil" in [turn.content for turn in labels.prompt.turns]
 
 
 def test_255_options_with_real_models(smol):

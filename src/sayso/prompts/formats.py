@@ -4,15 +4,12 @@ from collections.abc import Sequence
 
 from sayso.content import as_text
 from sayso.examples import Demonstration
-from sayso.prompts.labelling import PREFILL, LabelledQuestion
+from sayso.prompts.labelling import LabelledQuestion
 from sayso.prompts.turns import merge_neighbours, tools_as_text, transcript
 from sayso.reads import Prompt
 from sayso.states import State, Turn
 
-INSTRUCTION = (
-    "Read the text, then answer the question about it. "
-    "Answer Yes only if the text clearly shows it; when in doubt, answer No."
-)
+INSTRUCTION = "Read the text, then answer the question about it."
 
 
 def render(
@@ -33,7 +30,7 @@ def render(
     turns += _question_and_state(question, state_turns, state_last)
     seams = (question.block, *(turn.content for turn in state_turns[:1]))
     images = (*(image for example in examples for image in example.state.images), *state.images)
-    return Prompt(merge_neighbours(turns), PREFILL, seams=seams, images=images)
+    return Prompt(merge_neighbours(turns), question.prefill, seams=seams, images=images)
 
 
 def _question_and_state(question: LabelledQuestion, state: list[Turn], state_last: bool) -> list[Turn]:

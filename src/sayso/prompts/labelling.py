@@ -8,12 +8,12 @@ from sayso.content import Content, as_text
 from sayso.examples import letter_labels
 from sayso.questions import Choice, Noul, Question, Score, outcomes
 
-PREFILL = "Answer:"
-
 TellsApart = Callable[[str, Sequence[str]], bool]
 NamedOptions = Mapping[str, tuple[str, Content | None]]
 
 _DEFAULT_INSTRUCTIONS = {Choice: "Which option fits best?", Score: "Which level fits best?", Noul: "Yes or no?"}
+# After a bare "Answer:", a model in doubt would rather explain than name an option.
+_PREFILLS = {Choice: "Best option:", Score: "Best option:", Noul: "Answer:"}
 _LONGEST_INLINE_OPTION = 60
 
 
@@ -36,11 +36,15 @@ class LabelledQuestion:
             return f"Question: {self.instructions}\nOptions: {', '.join(lines)}"
         return "\n- ".join([f"Question: {self.instructions}\nOptions:", *lines])
 
+    @property
+    def prefill(self) -> str:
+        return _PREFILLS[self.kind]
+
     def reversed(self) -> Self:
         return replace(self, listed=dict(reversed(list(self.listed.items()))))
 
     def answer(self, outcome: str) -> str:
-        return f"{PREFILL} {self.labels[outcome]}"
+        return f"{self.prefill} {self.labels[outcome]}"
 
     def spellings(self) -> dict[str, tuple[str, ...]]:
         """Models change the case of a first letter freely."""
@@ -69,7 +73,8 @@ def label_options(question: Question, options: NamedOptions, tells_apart: TellsA
     labels = {outcome: name for outcome, (name, _) in options.items()}
     listed = {outcome: f"{name}: {as_text(about)}" if about else name for outcome, (name, about) in options.items()}
     names = list(labels.values())
-    if not (all(name and name == name.strip() for name in names) and tells_apart(PREFILL, [f" {n}" for n in names])):
+    tidy = all(name and name == name.strip() for name in names)
+    if not (tidy and tells_apart(_PREFILLS[type(question)], [f" {name}" for name in names])):
         labels = dict(zip(options, letter_labels(len(options)), strict=True))
         listed = {outcome: f"{labels[outcome]}: {line}" for outcome, line in listed.items()}
     elif isinstance(question, Noul) and listed == labels:

@@ -21,7 +21,7 @@ class Calibration:
 _MEASURED = {
     # ibm-granite/granite-3.3-2b-instruct
     "9202d328d8368958aab7dad89a8e6aa35c250b3a2eedd2d8850ee0bcceca65f6": Calibration(
-        list_temperature=5.0, noul_temperature=2.5, yes_bias=5.0, close_call=2.0
+        list_temperature=5.0, noul_temperature=2.5, yes_bias=6.5, close_call=2.0
     ),
 }
 
