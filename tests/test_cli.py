@@ -111,6 +111,7 @@ def test_files_mean_what_was_typed_however_they_were_saved(sayso, tmp_path, enco
         (["x", "-q", "q.yaml"], b"a: 1\na: 2", "the key 'a' appears twice"),
         (["x", "-q", "q.yaml"], b"a:\n  b: c: d", "q.yaml: line 2, column "),
         (["x", "-q", "q.yaml"], "a: é".encode("cp1252"), "Save it as UTF-8"),
+        (["--request", "q.yaml"], b"state: My order #4471", "at ' #4471': this would be dropped as a comment"),
         (["x", "-q", "q.yaml"], b"a: {type: bool}", "questions.a.type: got 'bool'"),
         (["--request", "q.yaml"], b"questions: {a: {type: noul}}", "state: missing"),
         (["--request", "q.yaml"], b"just a text", "the request is 'just a text'"),

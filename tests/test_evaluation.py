@@ -54,7 +54,7 @@ def test_the_overall_interval_counts_rows_and_not_answers():
     cases = [("a", [1, 0]), ("b", [1, 0])] * 5
     each = [predictions(Choice(criteria={"a": None, "b": None}), *cases, key=key) for key in "xyz"]
     overall = measure([prediction for group in each for prediction in group], 1, 1)
-    assert (overall.answers, overall.accuracy_interval) == (30, measure(each[0], 1, 1).accuracy_interval)
+    assert (overall.answers, overall.accuracy_interval) == (30, pytest.approx((0.2366, 0.7634), abs=1e-4))
 
 
 def test_it_scores_the_answers_that_the_client_gives(tiny, client):

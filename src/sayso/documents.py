@@ -13,6 +13,8 @@ from sayso.errors import InvalidRequestError, first_line, quote
 
 STDIN = Path("-")
 
+_NUMBER_SIGN = re.compile(r" +#\d")
+
 
 def read_bytes(path: Path) -> bytes:
     """`-` is standard input."""
@@ -48,11 +50,16 @@ def read_document(path: Path) -> Any:
     try:
         return json.loads(data, object_pairs_hook=unique_keys) if is_json else yaml.load(data, _Loader)
     except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno}: {error.msg}. Correct the JSON there."
+        problem = (
+            f"line {error.lineno}, column {error.colno}, {_excerpt(error.doc, error.pos)}: {error.msg}. "
+            "JSON takes double quotes, and no comments or trailing commas."
+        )
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        problem = f"{place}{error.problem}. Indent with spaces, and put text that has a colon in quotes."
+        place = (
+            f"line {mark.line + 1}, column {mark.column + 1}, {_excerpt(mark.buffer, mark.pointer)}: " if mark else ""
+        )
+        problem = f"{place}{error.problem}. Indent with spaces, and put text that has a colon or a # in quotes."
     except (UnicodeDecodeError, yaml.reader.ReaderError) as error:
         problem = f"it is not UTF-8 text ({first_line(error)}). Save it as UTF-8."
     except RecursionError:
@@ -60,6 +67,11 @@ def read_document(path: Path) -> Any:
     except (InvalidRequestError, ValueError) as error:
         problem = str(error)
     raise InvalidRequestError(f"{display_name(path)}: {problem}")
+
+
+def _excerpt(text: str | None, position: int) -> str:
+    rest = (text or "")[position : position + 30].partition("\n")[0].rstrip("\r\0")
+    return f"at {quote(rest)}" if rest else "at the end"
 
 
 def unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -75,6 +87,13 @@ class _Loader(yaml.SafeLoader):
     """Only what JSON would call a number, a boolean or null is one, so `no`, `007` and `12:30` stay text."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
+        end = node.end_mark
+        # YAML would read "order #4471" as "order" and a comment.
+        if isinstance(node, yaml.ScalarNode) and not node.style and _NUMBER_SIGN.match(end.buffer or "", end.pointer):
+            raise yaml.MarkedYAMLError(problem="this would be dropped as a comment", problem_mark=end)
+        return super().construct_scalar(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         unique_keys((key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode))

@@ -49,7 +49,7 @@ class PromptTooLongError(InvalidRequestError):
     def __init__(self, tokens: int, limit: int, at_least: bool = False) -> None:
         super().__init__(
             f"the prompt has {'at least ' if at_least else ''}{tokens} tokens, but the limit is {limit}. "
-            "Shorten the state or the examples, or use a model with a longer context."
+            "Shorten the state or the examples. The limit is the smaller of the model's context and max_prompt_tokens."
         )
         self.tokens = tokens
         self.limit = limit

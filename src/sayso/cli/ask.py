@@ -30,6 +30,7 @@ def ask(
     model: shared.Model = None,
     revision: shared.Revision = None,
     prompt: shared.Prompt = "auto",
+    embedder: shared.Embedder = None,
     device: shared.Device = "auto",
     precision: shared.ModelPrecision = "auto",
     diagnostics: Annotated[bool, Option("--diagnostics", help="Also show the prompts and label logits.")] = False,
@@ -45,7 +46,9 @@ def ask(
     """
     quick = shared.quick_questions(noul, choice, options, score, levels)
     body = _request_body(text, questions, quick, request)
-    settings = Options(model=model, revision=revision, prompt=prompt, device=device, precision=precision)
+    settings = Options(
+        model=model, revision=revision, prompt=prompt, embedder=embedder, device=device, precision=precision
+    )
     # A mistake should not have to wait for a download.
     rubric = Rubric(parse_settings(settings), body["questions"], body["examples"])
     rubric.check_state(body["state"], body["messages"])

@@ -51,20 +51,23 @@ def show_response(response: SystemOneResponse) -> None:
 
 def show_evaluations(runs: Sequence[Evaluation]) -> None:
     console = plain_console()
+    # A model's name is too wide to head a column.
+    headings = [f"run {number}" for number in range(1, len(runs) + 1)] if len(runs) > 1 else [""]
+    for heading, run in zip(headings, runs, strict=True):
+        resumed = f", {run.resumed_rows} of them from an earlier run" if run.resumed_rows else ""
+        console.print(f"{heading and heading + ': '}{printable(run.title)}, {run.rows} rows{resumed}")
     for question_id, figures in sections(runs):
         table = Table(box=None, header_style="bold")
         table.add_column("all questions" if question_id is None else printable(question_id), overflow="fold")
-        for run in runs:
-            table.add_column(printable(run.title), justify="right", overflow="fold")
+        for heading in headings:
+            table.add_column(heading, justify="right", overflow="fold")
         for name, cells in figures.items():
             table.add_row(name, *cells, style="bold cyan" if name == "accuracy" else None)
-        console.print(table)
         console.print()
-    for run in runs:
+        console.print(table)
+    for heading, run in zip(headings, runs, strict=True):
         for note in run.notes:
-            console.print(printable(f"{run.title}: {note}" if len(runs) > 1 else note), style="yellow")
-        resumed = f", {run.resumed_rows} from an earlier run" if run.resumed_rows else ""
-        console.print(f"{printable(run.title)}: {run.rows} rows{resumed}", style="dim")
+            console.print(f"\n{heading and heading + ': '}{printable(note)}", style="yellow")
 
 
 @contextmanager

@@ -27,6 +27,7 @@ def evaluate_command(
     model: Annotated[list[str] | None, Option(metavar="NAME", help=f"{shared.MODEL_HELP} Repeat to compare.")] = None,
     revision: shared.Revision = None,
     prompt: Annotated[list[PromptChoice] | None, Option(help=f"{shared.PROMPT_HELP} Repeat to compare.")] = None,
+    embedder: shared.Embedder = None,
     device: shared.Device = "auto",
     precision: shared.ModelPrecision = "auto",
     limit: Annotated[int | None, Option(min=1, metavar="N", help="Use only the first N rows.")] = None,
@@ -48,11 +49,12 @@ def evaluate_command(
     asked = shared.read_questions(questions) if questions else None
     rows = JsonLines(data)
     runs = []
-    for name, form in product(model or [""], prompt or ["auto"]):
+    for name, form in product(model or [""], map(str, prompt or [PromptChoice("auto")])):
         options = Options(
             model=name or None,
             revision=revision,
-            prompt=cast(PromptName, str(form)),
+            prompt=cast(PromptName, form),
+            embedder=embedder,
             device=device,
             precision=precision,
         )

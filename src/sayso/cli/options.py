@@ -16,6 +16,7 @@ PROMPT_HELP = "The prompt format."
 Model = Annotated[str | None, Option(metavar="NAME", help=MODEL_HELP)]
 Revision = Annotated[str | None, Option(metavar="COMMIT", help="The model's branch, tag or commit.")]
 Prompt = Annotated[PromptName, Option(help=PROMPT_HELP)]
+Embedder = Annotated[str | None, Option(metavar="NAME", help="The sentence embedder that ranks long lists of options.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 ModelPrecision = Annotated[Precision, Option(help="The precision of the model's arithmetic.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]

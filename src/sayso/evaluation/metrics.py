@@ -1,17 +1,19 @@
 """From predictions to figures."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from scipy.stats import binomtest, spearmanr
+from scipy.stats import spearmanr
 from sklearn.metrics import accuracy_score, brier_score_loss, f1_score, roc_auc_score
 
 from sayso.evaluation.results import Metrics, Prediction
 from sayso.scoring import expected_level
 
 _BINS = 10
+_Z_95 = 1.959964
 
 
 @dataclass(frozen=True)
@@ -45,13 +47,12 @@ def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) ->
     accuracy = accuracy_score([each.label for each in predictions], [each.answer for each in predictions])
     # The answers of one row are not independent, so the sample size is the number of rows.
     rows = len({each.place for each in predictions})
-    interval = binomtest(round(accuracy * rows), rows).proportion_ci(method="wilson")
     gaps = [each.answers * abs(each.confidence - each.accuracy) for each in confidence_bins(predictions)]
     distinct = {(each.question_id, each.answer) for each in predictions}
     return Metrics(
         answers=len(predictions),
         accuracy=accuracy,
-        accuracy_interval=(interval.low, interval.high),
+        accuracy_interval=_wilson_interval(accuracy, rows),
         majority_baseline=sum(max(Counter(each.label for each in group).values()) for group in groups)
         / len(predictions),
         macro_f1=fmean(map(_macro_f1, groups)),
@@ -64,6 +65,13 @@ def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) ->
         answers_per_second=len(predictions) / seconds,
         tokens_per_answer=tokens / len(predictions),
     )
+
+
+def _wilson_interval(share: float, size: int) -> tuple[float, float]:
+    """SciPy's takes whole successes, and the accuracy of several questions is no whole number of rows."""
+    pull = _Z_95**2 / size
+    centre, reach = share + pull / 2, math.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    return max(0.0, (centre - reach) / (1 + pull)), min(1.0, (centre + reach) / (1 + pull))
 
 
 def _mean(values: list[float | None]) -> float | None:

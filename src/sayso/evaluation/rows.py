@@ -69,7 +69,7 @@ def labelled_rows(
                 state = rubric.check_state(record.get("state"), record.get("messages"))
                 rows.append(LabelledRow(place, state, rubric, labels))
     if not rows:
-        found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "there are no labels"
+        found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "no row has labels"
         raise InvalidRequestError(f"nothing to score: {found}. Key each row's labels by the ids of the questions.")
     return rows
 

@@ -1,5 +1,6 @@
 """Finds a model's files: in a folder, in the Hugging Face cache, or on the Hub."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
     HFValidationError,
+    IncompleteSnapshotError,
     LocalEntryNotFoundError,
     RepositoryNotFoundError,
     RevisionNotFoundError,
@@ -27,7 +29,9 @@ def model_folder(name: str, revision: str | None = None) -> Path:
         if not folder.is_dir():
             folder = _from_hub(name, revision)
         if not _holds_model(folder):
-            raise ValueError("it has no config.json with .safetensors weights. Use a model in transformers' format.")
+            raise ValueError(
+                "it lacks config.json or some of its .safetensors weights. Use a model in transformers' format."
+            )
     return folder
 
 
@@ -43,7 +47,9 @@ def loading(name: str) -> Iterator[None]:
 
 
 def _holds_model(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob("*.safetensors"))
+    index = folder / "model.safetensors.index.json"
+    shards = json.loads(index.read_bytes())["weight_map"].values() if index.is_file() else ["model.safetensors"]
+    return all((folder / name).is_file() for name in {"config.json", *shards})
 
 
 def _from_hub(name: str, revision: str | None) -> Path:
@@ -63,6 +69,11 @@ def _from_hub(name: str, revision: str | None) -> Path:
             if _holds_model(cached := fetch(local_files_only=True)) and any(cached.glob("tokenizer*")):
                 return cached
         return fetch(local_files_only=False)
+    except IncompleteSnapshotError as error:
+        # The Hub is out of reach. Another program may have cached all that matters, though not all that we would.
+        if _holds_model(Path(error.snapshot_path)):
+            return Path(error.snapshot_path)
+        raise ValueError("its download is unfinished. Connect to the network, and try again.") from error
     except GatedRepoError as error:
         raise ValueError("it is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
     except RevisionNotFoundError as error:

@@ -99,7 +99,7 @@ class Vision:
 
 def _decode(image: Image) -> Any:
     from PIL import Image as Pillow
-    from PIL import ImageOps
+    from PIL import ImageOps, UnidentifiedImageError
 
     try:
         picture = Pillow.open(io.BytesIO(image.data), formats=["PNG", "JPEG", "WEBP", "GIF"])
@@ -109,7 +109,7 @@ def _decode(image: Image) -> Any:
         upright = ImageOps.exif_transpose(picture).convert("RGBA")
         return Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")
     except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
-        reason = "its format is unknown" if isinstance(error, Pillow.UnidentifiedImageError) else first_line(error)
+        reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else first_line(error)
         raise InvalidRequestError(
             f"cannot read the image that starts {image.data[:8]!r}: {reason}. "
             f"Give a PNG, JPEG, WebP or GIF of at most {MAX_PIXELS:,} pixels."
