@@ -53,6 +53,8 @@ class EchoRunner:
         return (view(memory[:length]), view(memory[length:])) if self.packs else (None, memory)
 
     def logits(self, outputs, branches):
+        if any(POISON in branch.next_tokens for branch in branches):
+            raise IndexError("no such token")
         return [BranchLogits(list(output)) for output in outputs]
 
 
@@ -177,11 +179,15 @@ def test_the_least_recently_used_prompt_is_evicted(runner):
     engine.close()
 
 
-def test_a_failing_call_harms_neither_its_neighbours_nor_the_cache(engine, runner):
+@pytest.mark.parametrize(
+    ("branch", "cause"),
+    [(Branch((1, 2, POISON), (0,)), "out of memory"), (Branch((1, 2, 9), (POISON,)), "no such token")],
+)
+def test_a_failing_call_harms_neither_its_neighbours_nor_the_cache(engine, runner, branch, cause):
     hold(engine, runner, [1, 2])
-    before, failing, after = (submit(engine, [1, 2, last]) for last in (3, POISON, 4))
+    before, failing, after = submit(engine, [1, 2, 3]), engine.submit([branch]), submit(engine, [1, 2, 4])
     runner.gate.release(99)
-    with pytest.raises(BackendError, match="out of memory"):
+    with pytest.raises(BackendError, match=cause):
         failing.result(TIMEOUT)
     assert (echoed(before), echoed(after)) == ([[1, 2, 3]], [[1, 2, 4]])
     assert submit(engine, [1, 2, 5]).result(TIMEOUT).computed_tokens == 1

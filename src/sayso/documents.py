@@ -57,7 +57,9 @@ def read_document(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = (
-            f"line {mark.line + 1}, column {mark.column + 1}, {_excerpt(mark.buffer, mark.pointer)}: " if mark else ""
+            f"line {mark.line + 1}, column {mark.column + 1}, {_excerpt(mark.buffer, mark.pointer or 0)}: "
+            if mark
+            else ""
         )
         problem = f"{place}{error.problem}. Indent with spaces, and put text that has a colon or a # in quotes."
     except (UnicodeDecodeError, yaml.reader.ReaderError) as error:
@@ -91,7 +93,11 @@ class _Loader(yaml.SafeLoader):
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
         end = node.end_mark
         # YAML would read "order #4471" as "order" and a comment.
-        if isinstance(node, yaml.ScalarNode) and not node.style and _NUMBER_SIGN.match(end.buffer or "", end.pointer):
+        if (
+            isinstance(node, yaml.ScalarNode)
+            and not node.style
+            and _NUMBER_SIGN.match(end.buffer or "", end.pointer or 0)
+        ):
             raise yaml.MarkedYAMLError(problem="this would be dropped as a comment", problem_mark=end)
         return super().construct_scalar(node)
 

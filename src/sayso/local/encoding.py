@@ -54,7 +54,7 @@ class ChatEncoder:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._aliases: dict[str, str] = {}
-        self._control_ids: dict[int | None, int] = {}
+        self._model_ids: list[int] = []
         self._alias_control_tokens()
         any_control = "|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))) or "(?!)"
         self._control = re.compile(any_control)
@@ -85,7 +85,7 @@ class ChatEncoder:
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
         encodings = (self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
-        return [tuple(map(self._control_ids.get, ids, ids)) for ids in encodings]
+        return [tuple(map(self._model_ids.__getitem__, ids)) for ids in encodings]
 
     def refuse_long_text(self, text: str) -> None:
         """Refuse a text that can fit in no prompt, before work is spent on it elsewhere."""
@@ -113,9 +113,11 @@ class ChatEncoder:
                 for old in controls.values()
             ]
         )
-        self._control_ids = {
-            self._tokenizer.token_to_id(self._aliases[token.content]): token_id for token_id, token in controls.items()
-        }
+        # Maps each alias back. It also makes all prompts share one integer object a token, which is most of their size.
+        vocabulary = self._tokenizer.get_vocab()
+        self._model_ids = list(range(max(vocabulary.values()) + 1))
+        for token_id, token in controls.items():
+            self._model_ids[vocabulary[self._aliases[token.content]]] = token_id
 
     def _refuse_huge(self, text: str) -> None:
         """Tokenising megabytes only to refuse them would take long, and their start is proof enough."""

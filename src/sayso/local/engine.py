@@ -76,19 +76,23 @@ class Engine:
             self._run(scheduler.next_step())
 
     def _answer_ready_branches(self) -> bool:
-        ready = [
-            (job, index, node.output)
-            for job in self.scheduler.jobs
-            for index, node in job.active.items()
-            if node.output is not None
-        ]
-        if ready:
-            branches = [job.branches[index] for job, index, _ in ready]
-            answers = self.scheduler.runner.logits([output for *_, output in ready], branches)
-            for (job, index, _), logits in zip(ready, answers, strict=True):
-                job.answered[index] = logits
-                self.scheduler.release(job, index)
-        return bool(ready)
+        progressed = False
+        for job in list(self.scheduler.jobs):
+            if outputs := {index: node.output for index, node in job.active.items() if node.output is not None}:
+                self._answer(job, outputs)
+                progressed = True
+        return progressed
+
+    def _answer(self, job: Job, outputs: dict[int, object]) -> None:
+        try:
+            answers = self.scheduler.runner.logits(list(outputs.values()), [job.branches[index] for index in outputs])
+        except Exception as error:
+            self.scheduler.remove(job)
+            _fail_all([job], error)
+            return
+        for index, logits in zip(outputs, answers, strict=True):
+            job.answered[index] = logits
+            self.scheduler.release(job, index)
 
     def _run(self, step: Step) -> None:
         def abandoned() -> bool:
