@@ -108,6 +108,12 @@ def test_a_noul_is_calibrated():
     assert run(readout.plan(STATE), lambda _: {"true": 8.0, "false": 1.0})[0][0] == pytest.approx(0.881, abs=1e-3)
 
 
+def test_examples_replace_the_correction_for_yes():
+    examples = [Demonstration(STATE, "true"), Demonstration(STATE, "false")]
+    readout = LabelReadout("q", label_question(Noul(), distinct), examples, True, Calibration(yes_bias=3))
+    assert run(readout.plan(STATE), lambda _: {"true": 3.0, "false": 1.0})[0][0] == pytest.approx(0.881, abs=1e-3)
+
+
 @given(st.lists(st.sampled_from(["bad", "very bad", "so-so, really", "good", "very good"]), min_size=2, unique=True))
 def test_a_reversed_rubric_mirrors_its_score(client, levels):
     questions = {"up": {"type": "score", "criteria": levels}, "down": {"type": "score", "criteria": levels[::-1]}}

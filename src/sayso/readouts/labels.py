@@ -30,7 +30,8 @@ class LabelReadout:
             return [1.0]
         if self.question.kind is Noul:
             (logits,) = yield [self._read_of(state, self.question)]
-            lead = logits["true"] - self.calibration.yes_bias, logits["false"]
+            # Examples of both answers remove the leaning towards yes by themselves.
+            lead = logits["true"] - (0.0 if self.examples else self.calibration.yes_bias), logits["false"]
             return softmax([logit / self.calibration.noul_temperature for logit in lead])
         # A second order is cheap only where it can share the state with the first.
         if self.state_last or self.examples:
