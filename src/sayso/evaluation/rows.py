@@ -106,7 +106,7 @@ def _outcome(question: Question, label: object) -> str:
     text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
     match question:
         case Choice():
-            spellings, remedy = [(key, key) for key in keys], suggest(text, keys)
+            spellings, remedy = [(key, key) for key in keys], None
         case Score():
             spellings = [*zip(keys, keys, strict=True)]
             if isinstance(label, str):
@@ -117,5 +117,6 @@ def _outcome(question: Question, label: object) -> str:
     exact = {key for spelling, key in spellings if spelling == text}
     matches = exact or {key for spelling, key in spellings if spelling.casefold() == text.strip().casefold()}
     if len(matches) != 1:
+        remedy = remedy or suggest(text, keys)  # Only now: it compares the label with every option.
         raise InvalidRequestError(f"{quote(label)} matches {len(matches) or 'none'} of the answers. {remedy}")
     return matches.pop()
