@@ -1,6 +1,7 @@
 """Readouts are plans with no I/O, so a scripted model can show exactly what they ask and conclude."""
 
 import math
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -9,10 +10,13 @@ from hypothesis import strategies as st
 from sayso import Choice, Noul, SystemOneClient
 from sayso.examples import Demonstration
 from sayso.prompts.labelling import label_question
+from sayso.readouts import calibration
 from sayso.readouts.calibration import Calibration
+from sayso.readouts.choosing import choose_readout
 from sayso.readouts.labels import LabelReadout
 from sayso.readouts.shortlist import ShortlistReadout
 from sayso.reads import SimilarityRead
+from sayso.settings import Settings
 from sayso.states import parse_state
 from tests.models import SMOL, assert_matches_plain_pass
 from tests.samples import TICKET
@@ -112,6 +116,24 @@ def test_examples_replace_the_correction_for_yes():
     examples = [Demonstration(STATE, "true"), Demonstration(STATE, "false")]
     readout = LabelReadout("q", label_question(Noul(), distinct), examples, True, Calibration(yes_bias=3))
     assert run(readout.plan(STATE), lambda _: {"true": 3.0, "false": 1.0})[0][0] == pytest.approx(0.881, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("options", "turns", "noul"),
+    [({}, [6, 2], 0.832), ({"calibrate": False}, [6], 0.881), ({"prompt": "state_last"}, [6], 0.690)],
+)
+def test_a_calibrated_noul_is_read_with_its_examples_and_without(options, turns, noul):
+    backend = SimpleNamespace(config_digest=next(iter(calibration._MEASURED)), tells_apart=distinct)
+    examples = [Demonstration(STATE, "true"), Demonstration(STATE, "false")]
+    readout = choose_readout("q", Noul(), examples, Settings(**options), backend)
+    seen = []
+
+    def respond(read):
+        seen.append(len(read.prompt.turns))
+        return {"true": 3.0 if seen[-1] > 2 else 13.5, "false": 1.0}
+
+    assert run(readout.plan(STATE), respond)[0][0] == pytest.approx(noul, abs=1e-3)
+    assert seen == turns
 
 
 @given(st.lists(st.sampled_from(["bad", "very bad", "so-so, really", "good", "very good"]), min_size=2, unique=True))

@@ -26,4 +26,8 @@ def choose_readout(
     elif settings.prompt == "auto":
         # Not for a choice, which loses accuracy when the state comes between its options and the answer.
         state_last = bool(examples)
-    return LabelReadout(question_id, label_question(question, backend.tells_apart), examples, state_last, calibration)
+    # Balanced examples suggest that half of all states are a yes. Where the reading without them is corrected for
+    # the model's own leaning, the mean of the two is better than either.
+    both_ways = settings.prompt == "auto" and bool(examples and calibration.yes_bias)
+    labelled = label_question(question, backend.tells_apart)
+    return LabelReadout(question_id, labelled, examples, state_last, calibration, both_ways)

@@ -1,7 +1,8 @@
 """The usual readout: each answer's label after one of sayso's own prompts, corrected for the order of the list."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from sayso.examples import Demonstration
 from sayso.prompts import formats
@@ -24,15 +25,13 @@ class LabelReadout:
     examples: Sequence[Demonstration]
     state_last: bool
     calibration: Calibration
+    also_without_examples: bool = False
 
     def plan(self, state: State) -> Plan[list[float]]:
         if len(self.question.labels) == 1:
             return [1.0]
         if self.question.kind is Noul:
-            (logits,) = yield [self._read_of(state, self.question)]
-            # Examples of both answers remove the leaning towards yes by themselves.
-            lead = logits["true"] - (0.0 if self.examples else self.calibration.yes_bias), logits["false"]
-            return softmax([logit / self.calibration.noul_temperature for logit in lead])
+            return (yield from self._noul(state))
         # A second order is cheap only where it can share the state with the first.
         if self.state_last or self.examples:
             (only,) = yield from self._read(state, self.question)
@@ -48,6 +47,14 @@ class LabelReadout:
             return softmax(forward)
         (backward,) = yield from self._read(state, self.question.reversed())
         return softmax(_blend(forward, backward, 0.5 * min(1, closeness / _FADE)))
+
+    def _noul(self, state: State) -> Plan[list[float]]:
+        views = [self, replace(self, examples=(), state_last=False)] if self.also_without_examples else [self]
+        results = yield [view._read_of(state, self.question) for view in views]
+        # The leaning towards yes was measured with no examples, which change it.
+        bias = fmean(0.0 if view.examples else self.calibration.yes_bias for view in views)
+        lead = fmean(logits["true"] for logits in results) - bias, fmean(logits["false"] for logits in results)
+        return softmax([logit / self.calibration.noul_temperature for logit in lead])
 
     def _read(self, state: State, *orders: LabelledQuestion) -> Plan[list[list[float]]]:
         """For each order, the logits in the caller's order, after the temperature."""
