@@ -37,6 +37,8 @@ def test_noul_metrics_by_hand():
         "f1": 0.5,
         "auc": pytest.approx(5 / 6),
         "rank_correlation": None,
+        "accepted_share": None,
+        "accepted_error": None,
         "constant_answer": None,
         "answers_per_second": 2.5,
         "tokens_per_answer": 10,

@@ -9,11 +9,23 @@ class WireModel(BaseModel):
     model_config = ConfigDict(frozen=True, serialize_by_alias=True, validate_by_name=True, defer_build=True)
 
 
+Accepted = Annotated[
+    bool | None,
+    Field(
+        validation_alias="x_accepted",
+        serialization_alias="x_accepted",
+        exclude_if=lambda accepted: accepted is None,
+        description="Whether the answer is within the error rate that a fit certified. Absent without such a fit.",
+    ),
+]
+
+
 class ChoiceAnswer(WireModel):
     type: Literal["choice"] = "choice"
     choice: str
     confidence: float
     probabilities: dict[str, float]
+    accepted: Accepted = None
 
 
 class ScoreAnswer(WireModel):
@@ -24,6 +36,7 @@ class ScoreAnswer(WireModel):
     confidence: float
     legend: dict[int, str | dict[str, object] | list[object]]
     probabilities: dict[int, float]
+    accepted: Accepted = None
 
 
 class NoulAnswer(WireModel):
@@ -31,6 +44,7 @@ class NoulAnswer(WireModel):
 
     type: Literal["noul"] = "noul"
     noul: float
+    accepted: Accepted = None
 
 
 Answer = Annotated[ChoiceAnswer | ScoreAnswer | NoulAnswer, Field(discriminator="type")]

@@ -7,14 +7,14 @@ from concurrent.futures import Future
 from typing import Any, Generic
 
 from sayso import tasks
-from sayso.reads import Backend
+from sayso.reads import Service
 from sayso.tasks import T
 
 
 class Batch(Generic[T]):
     """`answer` makes the task for an item, given its index."""
 
-    def __init__(self, answer: Callable[[int, Any], tasks.Task[T]], backend: Backend) -> None:
+    def __init__(self, answer: Callable[[int, Any], tasks.Task[T]], backend: Service) -> None:
         self.in_flight: deque[Future[T]] = deque()
         self._answer = answer
         self._most_in_flight = backend.useful_concurrency

@@ -15,12 +15,12 @@ from typing import Any, Literal, Self, Unpack, overload
 
 from sayso import tasks
 from sayso.answers import SystemOneResponse
+from sayso.backends import open_service
 from sayso.batch import Batch, drain, drain_async
 from sayso.content import Content
 from sayso.errors import InvalidRequestError, SaysoError, located, quote
 from sayso.examples import ExampleLevel, ExamplesInput
-from sayso.questions import QuestionsInput
-from sayso.reads import Backend
+from sayso.questions import Question, QuestionsInput
 from sayso.rubric import Rubric
 from sayso.settings import Options, parse_settings
 
@@ -30,10 +30,18 @@ class _Client:
         """Load the model, downloading it first if need be. docs/python.md lists the options."""
         self._settings = parse_settings(options)
         self._examples = ExampleLevel(examples)
-        from sayso.local.backend import LocalBackend  # Keeps `import sayso` light.
-
-        self._backend: Backend = LocalBackend(self._settings)
+        self._backend = open_service(self._settings)
         self._close = weakref.finalize(self, self._backend.close)
+
+    @property
+    def name(self) -> str:
+        """What responses give as their `model`."""
+        return self._backend.name
+
+    @property
+    def fitted_questions(self) -> dict[str, Question]:
+        """The questions of the fitted folder, which a call that gives none is asked. Empty without one."""
+        return dict(self._settings.fitted.questions) if self._settings.fitted else {}
 
     def _rubric(self, questions: QuestionsInput | None, examples: ExamplesInput | None) -> Rubric:
         return Rubric(self._settings, questions, examples, self._examples)
@@ -49,7 +57,12 @@ class _Client:
         return (yield from self._rubric(questions, examples).answer(self._backend, state, messages, diagnostics))
 
     def _batch(
-        self, states: object, questions: QuestionsInput, examples: ExamplesInput | None, diagnostics: bool, errors: bool
+        self,
+        states: object,
+        questions: QuestionsInput | None,
+        examples: ExamplesInput | None,
+        diagnostics: bool,
+        errors: bool,
     ) -> Batch[Any]:
         if isinstance(states, str | bytes | Mapping) or not isinstance(states, Iterable | AsyncIterable):
             raise InvalidRequestError(f"got {quote(states)}. Give a list of states, or use system_one.", ("states",))
@@ -86,7 +99,7 @@ class SystemOneClient(_Client):
     def system_one_many(
         self,
         states: Iterable[Content],
-        questions: QuestionsInput,
+        questions: QuestionsInput | None = None,
         *,
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
@@ -97,7 +110,7 @@ class SystemOneClient(_Client):
     def system_one_many(
         self,
         states: Iterable[Content],
-        questions: QuestionsInput,
+        questions: QuestionsInput | None = None,
         *,
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
@@ -107,7 +120,7 @@ class SystemOneClient(_Client):
     def system_one_many(
         self,
         states: Iterable[Content],
-        questions: QuestionsInput,
+        questions: QuestionsInput | None = None,
         *,
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
@@ -153,7 +166,7 @@ class AsyncSystemOneClient(_Client):
     def system_one_many(
         self,
         states: Iterable[Content] | AsyncIterable[Content],
-        questions: QuestionsInput,
+        questions: QuestionsInput | None = None,
         *,
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
@@ -164,7 +177,7 @@ class AsyncSystemOneClient(_Client):
     def system_one_many(
         self,
         states: Iterable[Content] | AsyncIterable[Content],
-        questions: QuestionsInput,
+        questions: QuestionsInput | None = None,
         *,
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
@@ -174,7 +187,7 @@ class AsyncSystemOneClient(_Client):
     def system_one_many(
         self,
         states: Iterable[Content] | AsyncIterable[Content],
-        questions: QuestionsInput,
+        questions: QuestionsInput | None = None,
         *,
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,

@@ -19,11 +19,15 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(describe_images(json.dumps(parts, default=_plain)).encode()).hexdigest()
 
 
-def settings_fingerprint(settings: Settings) -> str:
+def settings_fingerprint(settings: Settings, needs_model: bool = True) -> str:
+    """Finding the language model may download it, which a fit that does not need it is spared."""
     from importlib.metadata import version
 
     from sayso.local.files import MODEL_SUFFIXES, model_folder
 
+    fitted = settings.fitted
+    if fitted and not needs_model:
+        return digest(version("sayso"), fitted.fingerprint, settings)
     folder = model_folder(settings.model, settings.revision).resolve()
     files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.suffix in MODEL_SUFFIXES]
     wording = [
@@ -32,7 +36,7 @@ def settings_fingerprint(settings: Settings) -> str:
         for path in sorted((Path(__file__).parent / name).glob("*.py"))
     ]
     model = [(name, status.st_size, status.st_mtime_ns) for name, status in files]
-    return digest(version("sayso"), wording, str(folder), model, settings)
+    return digest(version("sayso"), wording, str(folder), model, settings, fitted and fitted.fingerprint)
 
 
 def _plain(value: object) -> object:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from sayso.answers import Reading, Usage
 from sayso.images import Image
@@ -42,7 +42,15 @@ class SimilarityRead:
     candidates: Mapping[str, tuple[str, ...]]
 
 
-Read = LabelRead | SimilarityRead
+@dataclass(frozen=True)
+class FeatureRead:
+    """Asks for the vector that one of a fit's sources makes of `text`."""
+
+    source: Any
+    text: str
+
+
+Read = LabelRead | SimilarityRead | FeatureRead
 Scores = Mapping[str, float]
 """By label, its logit; or by candidate, its cosine."""
 
@@ -57,15 +65,26 @@ class Session(Protocol):
     def readings(self) -> dict[str, list[Reading]] | None: ...
 
 
-class Backend(Protocol):
+class Service(Protocol):
+    """What a client holds: a backend, or a fit in front of one."""
+
     name: str
-    config_digest: str
     useful_concurrency: int
     """How many requests in flight keep it busy."""
 
+    @property
+    def model(self) -> "Backend":
+        """The language model. A fit loads it on first use."""
+
     def session(self, diagnostics: bool) -> Session: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(Service, Protocol):
+    """A language model."""
+
+    config_digest: str
 
     def tells_apart(self, prefill: str, labels: Sequence[str]) -> bool:
         """Whether the model sees these labels as different from one another."""
-
-    def close(self) -> None: ...

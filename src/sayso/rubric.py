@@ -1,18 +1,19 @@
 """A request's questions, checked once and then put to any number of states: the one path to an answer."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 
 from sayso.answers import SystemOneResponse
 from sayso.errors import InvalidQuestionError, located
 from sayso.examples import ExampleLevel, ExamplesInput, demonstrations
 from sayso.fingerprints import digest
 from sayso.prompts import v1
-from sayso.questions import parse_questions
+from sayso.questions import Question, outcomes, parse_questions
 from sayso.readouts.choosing import choose_readout
-from sayso.readouts.plans import Readout, together
+from sayso.readouts.plans import Plan, Readout, together
 from sayso.readouts.v1 import V1Readout
-from sayso.reads import Backend, Session
-from sayso.scoring import build_answer
+from sayso.reads import Backend, Service, Session
+from sayso.scoring import Decision, build_answer
 from sayso.settings import Settings
 from sayso.states import State, parse_state
 from sayso.tasks import Task
@@ -29,39 +30,47 @@ class Rubric:
         client_examples: ExampleLevel | None = None,
     ) -> None:
         self._settings = settings
-        self.questions = parse_questions(questions, settings.max_questions)
+        fitted = settings.fitted
+        asked = fitted.questions if fitted and questions is None else questions
+        self.questions = parse_questions(asked, settings.max_questions)
         call_examples = ExampleLevel(examples)
         call_examples.refuse_misspelt_ids(self.questions)
         levels = [call_examples, *filter(None, [client_examples])]
         self._examples = {key: demonstrations(key, question, *levels) for key, question in self.questions.items()}
-        self._readouts: list[Readout] = self._v1_readouts() if settings.prompt == "v1" else []
+        if fitted:
+            self._examples |= fitted.check_questions(self.questions, self._examples)
+        self._v1_readouts = self._check_for_v1() if settings.prompt == "v1" else {}
+        self._plans: list[Callable[[State], Plan[Decision]]] = []
 
     @cached_property
     def fingerprint(self) -> str:
         """Covers the resolved examples, which a dump of the questions leaves out."""
-        return digest(list(self.questions.values()), list(self._examples.values()))
+        ids = list(self.questions) if self._settings.fitted else []  # Only a fit goes by a question's id.
+        return digest(list(self.questions.values()), list(self._examples.values()), ids)
+
+    @property
+    def needs_model(self) -> bool:
+        fitted = self._settings.fitted
+        return not fitted or any(key not in fitted.heads or fitted.heads[key].readout_weight for key in self.questions)
 
     def check_state(self, state: object, messages: object = None) -> State:
         return parse_state(state, messages, always_data=self._settings.prompt == "v1")
 
-    def answer(self, backend: Backend, state: object, messages: object, diagnostics: bool) -> Task[SystemOneResponse]:
-        session = backend.session(diagnostics)
-        distributions = yield from self.probabilities(backend, session, self.check_state(state, messages))
+    def answer(self, service: Service, state: object, messages: object, diagnostics: bool) -> Task[SystemOneResponse]:
+        session = service.session(diagnostics)
+        decisions = yield from self.decide(service, session, self.check_state(state, messages))
         answers = {
-            key: build_answer(question, probabilities, self._settings.confidence)
-            for (key, question), probabilities in zip(self.questions.items(), distributions, strict=True)
+            key: build_answer(question, decision.probabilities, self._settings.confidence, decision.accepted)
+            for (key, question), decision in zip(self.questions.items(), decisions, strict=True)
         }
         return SystemOneResponse(
-            model=backend.name, answers=answers, usage=session.usage(), diagnostics=session.readings()
+            model=service.name, answers=answers, usage=session.usage(), diagnostics=session.readings()
         )
 
-    def probabilities(self, backend: Backend, session: Session, state: State) -> Task[list[list[float]]]:
-        """For each question, the probabilities of its outcomes."""
-        self._readouts = self._readouts or [
-            choose_readout(key, question, self._examples[key], self._settings, backend)
-            for key, question in self.questions.items()
-        ]
-        plan = together([readout.plan(state) for readout in self._readouts])
+    def decide(self, service: Service, session: Session, state: State) -> Task[list[Decision]]:
+        """One decision for each question."""
+        self._plans = self._plans or [self._planner(key, service) for key in self.questions]
+        plan = together([plan(state) for plan in self._plans])
         try:
             reads = next(plan)
             while True:
@@ -69,14 +78,40 @@ class Rubric:
         except StopIteration as stop:
             return list(stop.value)
 
-    def _v1_readouts(self) -> list[Readout]:
+    def _planner(self, key: str, service: Service) -> Callable[[State], Plan[Decision]]:
+        fitted = self._settings.fitted
+        if not fitted or key not in fitted.heads:
+            return partial(_unfitted, self._readout(key, self.questions[key], service.model))
+        from sayso.fitting.answering import FittedReadout
+
+        head, question = fitted.heads[key], fitted.questions[key]
+        index_of = {outcome: index for index, outcome in enumerate(outcomes(question))}
+        readout = self._readout(key, question, service.model) if head.readout_weight else None
+        return FittedReadout(head, [index_of[outcome] for outcome in outcomes(self.questions[key])], readout).plan
+
+    def _readout(self, key: str, question: Question, backend: Backend) -> Readout:
+        if self._settings.prompt != "v1":
+            return choose_readout(key, question, self._examples[key], self._settings, backend)
+        fitted = self._settings.fitted
+        # The briefing lists the questions, and a fitted one is always read alone, as it was fitted.
+        return (
+            V1Readout(key, question, v1.system_text([question]))
+            if fitted and key in fitted.heads
+            else self._v1_readouts[key]
+        )
+
+    def _check_for_v1(self) -> dict[str, Readout]:
         system_text = v1.system_text(self.questions.values())
-        readouts: list[Readout] = []
+        readouts: dict[str, Readout] = {}
         for key, question in self.questions.items():
             with located("questions", key):
                 if self._examples[key]:
                     raise InvalidQuestionError(
                         "prompt 'v1' has no place for examples. Remove them, or use the default prompt.", ("examples",)
                     )
-                readouts.append(V1Readout(key, question, system_text))
+                readouts[key] = V1Readout(key, question, system_text)
         return readouts
+
+
+def _unfitted(readout: Readout, state: State) -> Plan[Decision]:
+    return Decision((yield from readout.plan(state)))

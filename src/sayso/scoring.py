@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from sayso.answers import Answer, ChoiceAnswer, NoulAnswer, ScoreAnswer
@@ -9,6 +10,14 @@ from sayso.errors import BackendError, quote
 from sayso.questions import Choice, Noul, Question, Score
 
 Confidence = Literal["max", "jev"]
+
+
+@dataclass(frozen=True)
+class Decision:
+    """`probabilities` follows `outcomes(question)`. Only a fit with an error bound says whether it is `accepted`."""
+
+    probabilities: list[float]
+    accepted: bool | None = None
 
 
 def log_sum_exp(logits: Sequence[float]) -> float:
@@ -55,7 +64,9 @@ def jev_score_confidence(probabilities: Sequence[float]) -> float:
     return max(0.0, 1 - spread / uniform_spread)
 
 
-def build_answer(question: Question, probabilities: Sequence[float], confidence: Confidence = "max") -> Answer:
+def build_answer(
+    question: Question, probabilities: Sequence[float], confidence: Confidence = "max", accepted: bool | None = None
+) -> Answer:
     """`probabilities` follows `outcomes(question)`. The first option wins an exact tie."""
     best = max(probabilities)
     match question:
@@ -64,6 +75,7 @@ def build_answer(question: Question, probabilities: Sequence[float], confidence:
                 choice=list(question.criteria)[probabilities.index(best)],
                 confidence=best if confidence == "max" else jev_choice_confidence(probabilities),
                 probabilities=dict(zip(question.criteria, probabilities, strict=True)),
+                accepted=accepted,
             )
         case Score():
             return ScoreAnswer(
@@ -71,6 +83,7 @@ def build_answer(question: Question, probabilities: Sequence[float], confidence:
                 confidence=best if confidence == "max" else jev_score_confidence(probabilities),
                 legend=dict(enumerate(question.criteria)),
                 probabilities=dict(enumerate(probabilities)),
+                accepted=accepted,
             )
         case Noul():
-            return NoulAnswer(noul=probabilities[0])
+            return NoulAnswer(noul=probabilities[0], accepted=accepted)

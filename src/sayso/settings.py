@@ -1,14 +1,20 @@
 """A client's options and their defaults."""
 
 import os
-from typing import Annotated, Literal, TypedDict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
 from pydantic import BeforeValidator, Field
 
-from sayso.errors import InvalidRequestError
+from sayso.errors import InvalidRequestError, quote
 from sayso.questions import DEFAULT_MAX_QUESTIONS
 from sayso.scoring import Confidence
 from sayso.validation import CallerModel
+
+if TYPE_CHECKING:
+    from sayso.fitting.fitted import Fitted
+else:
+    Fitted = Any  # Its module needs numpy, which most commands never load.
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
@@ -23,6 +29,14 @@ def _default_model() -> str:
 
 def _path_as_text(model: object) -> object:
     return os.fspath(model) if isinstance(model, os.PathLike) else model
+
+
+def _read_fitted(folder: object) -> Fitted:
+    from sayso.fitting.folder import read_folder
+
+    if not isinstance(folder, str | os.PathLike):
+        raise ValueError(f"got {quote(folder)}. Give the path of a folder that `sayso fit` wrote.")
+    return read_folder(Path(folder).expanduser())
 
 
 ModelName = Annotated[str, BeforeValidator(_path_as_text), Field(min_length=1)]
@@ -43,6 +57,7 @@ class Settings(CallerModel):
     step_tokens: int | None = Field(default=None, ge=1)
     max_prompt_tokens: int = Field(default=32_768, ge=1)
     max_questions: int = Field(default=DEFAULT_MAX_QUESTIONS, ge=1)
+    fitted: Annotated[Fitted | None, BeforeValidator(_read_fitted), Field(exclude=True, repr=False)] = None
 
 
 class Options(TypedDict, total=False):
@@ -60,7 +75,9 @@ class Options(TypedDict, total=False):
     step_tokens: int | None
     max_prompt_tokens: int | None
     max_questions: int | None
+    fitted: str | os.PathLike[str] | None
 
 
 def parse_settings(options: Options) -> Settings:
-    return Settings.from_mapping({name: value for name, value in options.items() if value is not None})
+    settings = Settings.from_mapping({name: value for name, value in options.items() if value is not None})
+    return settings.fitted.complete(settings) if settings.fitted else settings

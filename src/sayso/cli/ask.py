@@ -27,6 +27,7 @@ def ask(
     options: shared.OptionsFlags = None,
     score: shared.ScoreFlags = None,
     levels: shared.LevelsFlags = None,
+    fitted: shared.Fitted = None,
     model: shared.Model = None,
     revision: shared.Revision = None,
     prompt: shared.Prompt = "auto",
@@ -43,11 +44,18 @@ def ask(
     sayso ask "Charged twice" --choice "Which team?" --options billing,technical
     sayso ask --questions questions.yaml < ticket.txt
     sayso ask --request request.json --json
+    sayso ask "Charged twice" --fitted tickets.fit
     """
     quick = shared.quick_questions(noul, choice, options, score, levels)
-    body = _request_body(text, questions, quick, request)
+    body = _request_body(text, questions, quick, request, has_questions=fitted is not None)
     settings = Options(
-        model=model, revision=revision, prompt=prompt, embedder=embedder, device=device, precision=precision
+        model=model,
+        revision=revision,
+        prompt=prompt,
+        embedder=embedder,
+        device=device,
+        precision=precision,
+        fitted=fitted,
     )
     # A mistake should not have to wait for a download.
     rubric = Rubric(parse_settings(settings), body["questions"], body["examples"])
@@ -63,16 +71,16 @@ def ask(
 
 
 def _request_body(
-    text: str | None, questions: Path | None, quick: dict[str, Any], request: Path | None
+    text: str | None, questions: Path | None, quick: dict[str, Any], request: Path | None, has_questions: bool
 ) -> dict[str, Any]:
     sources = {"--request": request, "--questions": questions, "question flags": quick}
     given = [name for name, source in sources.items() if source]
     if len(given) > 1 or (request and text is not None):
         raise InvalidRequestError(f"got both {given[0]} and {[*given, 'a text'][1]}. Give only one of them.")
-    if not given and (text is not None or sys.stdin.isatty()):
+    if not given and not has_questions and (text is not None or sys.stdin.isatty()):
         raise InvalidRequestError('no questions. Add --noul "Is it urgent?", --questions FILE or --request FILE.')
-    if questions or quick:
-        asked = shared.read_questions(questions) if questions else quick
+    if questions or quick or (has_questions and not request):
+        asked = shared.read_questions(questions) if questions else quick or None
         document = {"questions": asked, "state": _piped_text() if text in (None, "-") else text}
     else:
         document = read_document(request or STDIN)

@@ -40,6 +40,7 @@ def show_response(response: SystemOneResponse) -> None:
     console = plain_console()
     for question_id, answer in response.answers.items():
         verdict, rows = _summary(answer)
+        verdict += {True: " (accepted)", False: " (not accepted)", None: ""}[answer.accepted]
         console.print(Text.assemble((printable(question_id), "bold"), ": ", (printable(verdict), "bold cyan")))
         console.print(_bars(rows, "#" if console.options.ascii_only else "█"))
         for reading in (response.diagnostics or {}).get(question_id, []):

@@ -24,6 +24,7 @@ PromptChoice = StrEnum("PromptChoice", get_args(PromptName))  # type: ignore[mis
 def evaluate_command(
     data: Annotated[Path, Argument(help='JSON Lines of {"state": ..., "labels": {...}}. - is standard input.')],
     questions: shared.QuestionsFile = None,
+    fitted: shared.Fitted = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help=f"{shared.MODEL_HELP} Repeat to compare.")] = None,
     revision: shared.Revision = None,
     prompt: Annotated[list[PromptChoice] | None, Option(help=f"{shared.PROMPT_HELP} Repeat to compare.")] = None,
@@ -57,8 +58,9 @@ def evaluate_command(
             embedder=embedder,
             device=device,
             precision=precision,
+            fitted=fitted,
         )
-        with progress_bar(f"{parse_settings(options).model} ({form})") as show:
+        with progress_bar(str(fitted or f"{parse_settings(options).model} ({form})")) as show:
             runs.append(evaluate(rows, asked, limit=limit, store=store, fresh=fresh, on_progress=show, **options))
     if report:
         write_report(runs, report)
@@ -83,7 +85,7 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> Non
 
 
 def _lines(run: Evaluation) -> list[dict[str, Any]]:
-    shown = ("place", "question_id", "label", "answer", "correct", "probabilities")
+    shown = ("place", "question_id", "label", "answer", "correct", "accepted", "probabilities")
     return [
         {"model": run.model, "prompt": run.prompt} | {field: getattr(prediction, field) for field in shown}
         for prediction in run.predictions

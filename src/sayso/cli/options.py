@@ -19,6 +19,9 @@ Prompt = Annotated[PromptName, Option(help=PROMPT_HELP)]
 Embedder = Annotated[str | None, Option(metavar="NAME", help="The sentence embedder that ranks long lists of options.")]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 ModelPrecision = Annotated[Precision, Option(help="The precision of the model's arithmetic.")]
+Fitted = Annotated[
+    Path | None, Option(metavar="FOLDER", help="A folder from `sayso fit`. Its questions need not be given again.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
 QuestionsFile = Annotated[

@@ -61,6 +61,8 @@ def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) ->
         f1=_mean([_f1_of_yes(group) for group in groups]),
         auc=_mean([_auc(group) for group in groups]),
         rank_correlation=_mean([_rank_correlation(group) for group in groups]),
+        accepted_share=_mean([each.accepted for each in predictions]),
+        accepted_error=_mean([not each.correct for each in predictions if each.accepted]),
         constant_answer=predictions[0].answer if len(distinct) == 1 < len(predictions) else None,
         answers_per_second=len(predictions) / seconds,
         tokens_per_answer=tokens / len(predictions),

@@ -17,6 +17,7 @@ class Prediction:
     question: Question
     label: str
     probabilities: dict[str, float]
+    accepted: bool | None = None
 
     @property
     def answer(self) -> str:
@@ -47,6 +48,8 @@ class Metrics(BaseModel):
     f1: float | None
     auc: float | None
     rank_correlation: float | None
+    accepted_share: float | None
+    accepted_error: float | None
     constant_answer: str | None
     answers_per_second: float
     tokens_per_answer: float

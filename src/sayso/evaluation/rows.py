@@ -53,7 +53,7 @@ class LabelledRow:
 def labelled_rows(
     data: Data, questions: object, examples: ExamplesInput | None, settings: Settings, limit: int | None
 ) -> list[LabelledRow]:
-    shared = None if questions is None else Rubric(settings, questions, examples)
+    shared = None if questions is None and not settings.fitted else Rubric(settings, questions, examples)
     rows, label_ids = [], set[str]()
     for place, record in islice(_records(data), limit):
         with read_from(place):

@@ -1,24 +1,45 @@
 """Runs the rows that have no stored result yet, and sums up."""
 
+import json
 import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Unpack
+from dataclasses import dataclass
+from typing import Self, Unpack
 
 from sayso import tasks
+from sayso.backends import open_service
 from sayso.batch import Batch, drain
 from sayso.errors import InvalidRequestError, quote, read_from
 from sayso.evaluation.results import Evaluation, Prediction
 from sayso.evaluation.rows import Data, LabelledRow, labelled_rows
-from sayso.evaluation.store import ResultStore, RowResult, open_store
 from sayso.examples import ExamplesInput
 from sayso.fingerprints import digest, settings_fingerprint
 from sayso.prompts.turns import state_text
 from sayso.questions import QuestionsInput, outcomes
+from sayso.scoring import Decision
 from sayso.settings import Options, Settings, parse_settings
+from sayso.store import Store, open_store
 
 OnProgress = Callable[[int, int], object]
+
+
+@dataclass(frozen=True)
+class RowResult:
+    """The lists have an item for each question asked. `seconds` is the row's share of the wall time."""
+
+    probabilities: list[list[float]]
+    accepted: list[bool | None]
+    seconds: float
+    computed_tokens: int
+
+    @classmethod
+    def from_bytes(cls, stored: bytes) -> Self:
+        return cls(**json.loads(stored))
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(vars(self)).encode()
 
 
 def evaluate(
@@ -41,10 +62,10 @@ def evaluate(
         raise InvalidRequestError(f"got {quote(limit)}. Give a number of rows, 1 or more.", ("limit",))
     settings = parse_settings(options)
     rows = labelled_rows(data, questions, examples, settings, limit)
-    fingerprint = settings_fingerprint(settings)
+    fingerprint = settings_fingerprint(settings, any(row.rubric.needs_model for row in rows))
     keys = [digest(fingerprint, row.rubric.fingerprint, row.state) for row in rows]
-    with open_store(store) as kept:
-        results = {key: result for key in keys if not fresh and (result := kept.get(key))}
+    with open_store(store, "eval.sqlite") as kept:
+        results = {key: RowResult.from_bytes(found) for key in keys if not fresh and (found := kept.get(key))}
         resumed = sum(key in results for key in keys)
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in results}
         if missing:
@@ -55,27 +76,26 @@ def evaluate(
 
 
 def _run(
-    settings: Settings, rows: dict[str, LabelledRow], store: ResultStore, report: Callable[[int], object]
+    settings: Settings, rows: dict[str, LabelledRow], store: Store, report: Callable[[int], object]
 ) -> dict[str, RowResult]:
-    from sayso.local.backend import LocalBackend
+    backend = open_service(settings)
 
-    backend = LocalBackend(settings)
-
-    def answer(_: int, row: LabelledRow) -> tasks.Task[tuple[list[list[float]], int]]:
+    def answer(_: int, row: LabelledRow) -> tasks.Task[tuple[list[Decision], int]]:
         session = backend.session(diagnostics=False)
         with read_from(row.place):
-            probabilities = yield from row.rubric.probabilities(backend, session, row.state)
+            decisions = yield from row.rubric.decide(backend, session, row.state)
         usage = session.usage()
-        return probabilities, usage.input_tokens - usage.cached_tokens
+        return decisions, usage.input_tokens - usage.cached_tokens
 
     results = {}
     try:
         report(0)
         last = time.perf_counter()
-        for key, (probabilities, tokens) in zip(rows, drain(Batch(answer, backend), rows.values()), strict=True):
+        for key, (decisions, tokens) in zip(rows, drain(Batch(answer, backend), rows.values()), strict=True):
             now = time.perf_counter()
-            results[key], last = RowResult(probabilities, now - last, tokens), now
-            store.put(key, results[key])
+            probabilities, accepted = [each.probabilities for each in decisions], [each.accepted for each in decisions]
+            results[key], last = RowResult(probabilities, accepted, now - last, tokens), now
+            store.put({key: results[key].to_bytes()})
             report(len(results))
     finally:
         backend.close()
@@ -92,12 +112,13 @@ def _summarise(
     tokens: dict[str, float] = defaultdict(float)
     for row, result in zip(rows, results, strict=True):
         text = state_text(row.state)
-        for (key, question), probabilities in zip(row.rubric.questions.items(), result.probabilities, strict=True):
+        asked = zip(row.rubric.questions.items(), result.probabilities, result.accepted, strict=True)
+        for (key, question), probabilities, accepted in asked:
             if key not in row.labels:
                 unlabelled[key] = None
                 continue
             by_outcome = dict(zip(outcomes(question), probabilities, strict=True))
-            predictions.append(Prediction(row.place, text, key, question, row.labels[key], by_outcome))
+            predictions.append(Prediction(row.place, text, key, question, row.labels[key], by_outcome, accepted))
             # A row's questions run in one pass, so each is charged an equal part.
             seconds[key] += result.seconds / len(result.probabilities)
             tokens[key] += result.computed_tokens / len(result.probabilities)
@@ -110,7 +131,7 @@ def _summarise(
     ]
     notes += [f"{key!r} has no label in any row, so it was not scored." for key in unlabelled if key not in questions]
     return Evaluation(
-        model=settings.model,
+        model=settings.fitted.name if settings.fitted else settings.model,
         prompt=settings.prompt,
         rows=len(rows),
         resumed_rows=resumed,

@@ -20,6 +20,8 @@ _LINES: dict[str, Callable[[Metrics], str]] = {
     "rank correlation": lambda m: _decimal(m.rank_correlation),
     "calibration error": lambda m: _decimal(m.calibration_error),
     "Brier score": lambda m: _decimal(m.brier),
+    "share accepted": lambda m: _decimal(m.accepted_share),
+    "error when accepted": lambda m: _decimal(m.accepted_error),
     "answers a second": lambda m: f"{m.answers_per_second:,.2f}",
     "tokens an answer": lambda m: f"{m.tokens_per_answer:,.0f}",
 }

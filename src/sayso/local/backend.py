@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from sayso.answers import Reading, Usage
 from sayso.errors import InvalidRequestError, located
@@ -48,7 +48,7 @@ class LocalBackend:
         self.config_digest = hashlib.sha256((folder / "config.json").read_bytes()).hexdigest()
         self.vision = loaded.vision
         self._device = device
-        self._embedder_name = settings.embedder
+        self._settings = settings
         self._embedder: Embedder | None = None
         self._loading_embedder = threading.Lock()
         self.label_tree: Callable[[str, tuple[tuple[str, ...], ...], bool], LabelTree]
@@ -57,6 +57,10 @@ class LocalBackend:
         step_tokens = settings.step_tokens or _STEP_TOKENS[device.type]
         self.useful_concurrency = max(8, step_tokens // _TOKENS_OF_A_SHORT_STATE)
         self.engine = Engine(loaded.runner, settings.cache_bytes, step_tokens)
+
+    @property
+    def model(self) -> Self:
+        return self
 
     def session(self, diagnostics: bool) -> "LocalSession":
         return LocalSession(self, diagnostics)
@@ -75,7 +79,7 @@ class LocalBackend:
             if self._embedder is None:
                 from sayso.local.embedder import Embedder
 
-                self._embedder = Embedder(self._embedder_name, self._device)
+                self._embedder = Embedder(self._settings.embedder, self._device, self._settings.max_prompt_tokens)
         cosines = self._embedder.similarities(read.text, tuple(read.candidates.values()))
         return dict(zip(read.candidates, cosines, strict=True))
 

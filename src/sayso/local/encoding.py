@@ -3,7 +3,7 @@
 import json
 import re
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -34,6 +34,15 @@ class EncodedPrompt:
     tokens: Tokens
     ending: str
     seams: Tokens
+
+
+def refuse_huge(text: str, max_tokens: int, tokenize: Callable[[str], Sized]) -> None:
+    """Tokenising megabytes only to refuse them would take long, and their start is proof enough."""
+    length = max(max_tokens * _CHARACTERS_PER_TOKEN, 100_000)
+    while length < len(text):
+        if (tokens := len(tokenize(text[:length]))) > 2 * max_tokens:
+            raise PromptTooLongError(tokens, max_tokens, at_least=True)
+        length *= 4
 
 
 class ChatEncoder:
@@ -120,13 +129,7 @@ class ChatEncoder:
             self._model_ids[vocabulary[self._aliases[token.content]]] = token_id
 
     def _refuse_huge(self, text: str) -> None:
-        """Tokenising megabytes only to refuse them would take long, and their start is proof enough."""
-        length = max(self._max_tokens * _CHARACTERS_PER_TOKEN, 100_000)
-        while length < len(text):
-            (start,) = self.tokenize([text[:length]])
-            if len(start) > 2 * self._max_tokens:
-                raise PromptTooLongError(len(start), self._max_tokens, at_least=True)
-            length *= 4
+        refuse_huge(text, self._max_tokens, lambda start: self.tokenize([start])[0])
 
     def _render(self, prompt: Prompt) -> str:
         """The first form of the turns that the template renders in full."""

@@ -26,6 +26,7 @@ from sayso.settings import Precision
 @dataclass(frozen=True)
 class LoadedModel:
     runner: Runner
+    decoder: Any
     tokenizer: Any
     context_tokens: int
     vision: Vision | None
@@ -65,7 +66,8 @@ def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Loaded
         if not tokenizer.chat_template:
             raise ValueError("it has no chat template. Use an instruction-tuned model.")
         runner = PackedRunner(model, dtype, vision) if packs else SnapshotRunner(model, dtype)
-    return LoadedModel(runner, tokenizer, architectures.context_tokens(config.get_text_config()), vision)
+    context_tokens = architectures.context_tokens(config.get_text_config())
+    return LoadedModel(runner, model.get_decoder(), tokenizer, context_tokens, vision)
 
 
 def _cpu_model(weights: Callable[[torch.dtype], Any], stored: torch.dtype) -> Any:

@@ -1,0 +1,38 @@
+"""Keeps costly results as they finish, so that interrupted work resumes. It holds digests and numbers, no text."""
+
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sayso.errors import InvalidRequestError
+
+
+class Store:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database = database
+        database.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, result BLOB NOT NULL)")
+
+    def get(self, key: str) -> bytes | None:
+        found = self._database.execute("SELECT result FROM results WHERE key = ?", (key,)).fetchone()
+        return bytes(found[0]) if found else None
+
+    def put(self, results: Mapping[str, bytes]) -> None:
+        with self._database:
+            self._database.executemany("REPLACE INTO results VALUES (?, ?)", results.items())
+
+
+@contextmanager
+def open_store(path: str | os.PathLike[str] | None, default_name: str) -> Iterator[Store]:
+    cache = Path(os.environ.get("SAYSO_CACHE") or Path.home() / ".cache" / "sayso")
+    file = Path(path or cache / default_name)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch(mode=0o600)  # Much of a text can be recovered from its embedding.
+        with closing(sqlite3.connect(file, timeout=60)) as database:
+            database.execute("PRAGMA journal_mode = WAL")  # A commit then waits for no disk.
+            database.execute("PRAGMA synchronous = NORMAL")
+            yield Store(database)
+    except (OSError, sqlite3.Error) as error:
+        raise InvalidRequestError(f"cannot keep results in {file}: {error}. Choose another file for them.") from error
