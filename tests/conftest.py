@@ -1,12 +1,17 @@
 import io
+import os
+import shutil
 import sys
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from sayso import SystemOneClient
 from sayso.cli import main
+from tests.llama_cpp import llama_server, write_gguf
 from tests.models import SMOL, save_tiny_model
+from tests.stub_servers import Stub
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -54,3 +59,34 @@ def sayso(tiny, monkeypatch, capsys, tmp_path):
 @pytest.fixture(autouse=True)
 def private_result_store(monkeypatch, tmp_path):
     monkeypatch.setenv("SAYSO_CACHE", str(tmp_path / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_provider_settings(monkeypatch):
+    """A developer's own keys and URLs stay out of the tests."""
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "ANTHROPIC_", "SAYSO_REMOTE_"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def serving():
+    """Starts a stand-in for a server. Its `client` makes a sayso client for it."""
+    with ExitStack() as stack:
+
+        def start(kind=Stub, **script):
+            stub = stack.enter_context(kind())
+            stack.callback(stub.shutdown)
+            vars(stub).update(script)
+            stub.client = lambda **options: stack.enter_context(SystemOneClient(base_url=stub.url, **options))
+            return stub
+
+        yield start
+
+
+@pytest.fixture(scope="session")
+def llama_cpp(tmp_path_factory):
+    """The base URL of a real llama.cpp server with SmolLM2-135M."""
+    if not shutil.which("llama-server"):
+        pytest.skip("needs llama.cpp's llama-server on the PATH")
+    with llama_server(write_gguf(SMOL, tmp_path_factory.mktemp("gguf") / "smol.gguf"), "--ctx-size", 4096) as url:
+        yield url

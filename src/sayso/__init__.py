@@ -4,36 +4,48 @@ from sayso.answers import ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer, System
 from sayso.client import AsyncSystemOneClient, SystemOneClient
 from sayso.errors import (
     BackendError,
+    DeadlineError,
     InvalidQuestionError,
     InvalidRequestError,
+    MalformedAnswerError,
     ModelLoadError,
     PromptTooLongError,
+    ProviderError,
+    RefusalError,
     SaysoError,
+    TruncatedAnswerError,
 )
 from sayso.evaluation.report import write_report
 from sayso.evaluation.results import Evaluation
 from sayso.evaluation.running import evaluate
 from sayso.questions import Choice, Example, Noul, Score
+from sayso.settings import ReasoningConfig
 
 __all__ = [
     "AsyncSystemOneClient",
     "BackendError",
     "Choice",
     "ChoiceAnswer",
+    "DeadlineError",
     "Evaluation",
     "Example",
     "InvalidQuestionError",
     "InvalidRequestError",
+    "MalformedAnswerError",
     "ModelLoadError",
     "Noul",
     "NoulAnswer",
     "PromptTooLongError",
+    "ProviderError",
     "Reading",
+    "ReasoningConfig",
+    "RefusalError",
     "SaysoError",
     "Score",
     "ScoreAnswer",
     "SystemOneClient",
     "SystemOneResponse",
+    "TruncatedAnswerError",
     "Usage",
     "evaluate",
     "write_report",

@@ -1,6 +1,6 @@
 """Responses. `model_dump_json()` gives the System One wire shape; sayso's own fields start with `x_` there."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -20,7 +20,19 @@ Accepted = Annotated[
 ]
 
 
-class ChoiceAnswer(WireModel):
+def _extension(name: str, default: object = None) -> Any:
+    """A field of sayso's own, which is on the wire only when it has something to say."""
+    alias = f"x_{name}"
+    return Field(default, validation_alias=alias, serialization_alias=alias, exclude_if=lambda value: value == default)
+
+
+class _Answer(WireModel):
+    """`missing_labels` are the answers that a server did not list. Their probabilities are estimates."""
+
+    missing_labels: tuple[str, ...] = _extension("missing_labels", ())
+
+
+class ChoiceAnswer(_Answer):
     type: Literal["choice"] = "choice"
     choice: str
     confidence: float
@@ -28,7 +40,7 @@ class ChoiceAnswer(WireModel):
     accepted: Accepted = None
 
 
-class ScoreAnswer(WireModel):
+class ScoreAnswer(_Answer):
     """`score` is the expected level, counted from 0."""
 
     type: Literal["score"] = "score"
@@ -39,7 +51,7 @@ class ScoreAnswer(WireModel):
     accepted: Accepted = None
 
 
-class NoulAnswer(WireModel):
+class NoulAnswer(_Answer):
     """`noul` is the probability of yes."""
 
     type: Literal["noul"] = "noul"
@@ -51,33 +63,35 @@ Answer = Annotated[ChoiceAnswer | ScoreAnswer | NoulAnswer, Field(discriminator=
 
 
 class Usage(WireModel):
-    """A token that several of the request's prompts share counts once. Cached tokens are part of the input."""
+    """Cached tokens are part of the input, and reasoning tokens of the output.
+
+    In this process, a token that several of the request's prompts share counts once. A server counts every call.
+    """
 
     input_tokens: int
     output_tokens: int = 0
     cached_tokens: int = Field(default=0, validation_alias="x_cached_tokens", serialization_alias="x_cached_tokens")
+    reasoning_tokens: int = _extension("reasoning_tokens", 0)
 
 
 class Reading(WireModel):
-    """One prompt as the model saw it, and what the model made of each label."""
+    """One prompt as the model saw it, and what the model made of each label, or else its `reply`."""
 
     prompt: str
-    token_ids: list[int]
-    label_token_ids: dict[str, list[list[int]]]
-    logits: dict[str, float]
-    label_mass: float
+    token_ids: list[int] = []
+    label_token_ids: dict[str, list[list[int]]] = {}
+    logits: dict[str, float] = {}
+    label_mass: float | None = None
+    reply: str | None = Field(default=None, exclude_if=lambda reply: reply is None)
 
 
 class SystemOneResponse(WireModel):
     model: str
     answers: dict[str, Answer]
     usage: Usage
-    diagnostics: dict[str, list[Reading]] | None = Field(
-        default=None,
-        validation_alias="x_diagnostics",
-        serialization_alias="x_diagnostics",
-        exclude_if=lambda diagnostics: diagnostics is None,
-    )
+    method: str | None = _extension("method")
+    reasoning: dict[str, str] | None = _extension("reasoning")
+    diagnostics: dict[str, list[Reading]] | None = _extension("diagnostics")
 
     @property
     def choices(self) -> dict[str, ChoiceAnswer]:

@@ -1,6 +1,9 @@
 """Opens whatever the settings say should answer."""
 
-from sayso.reads import Backend, Service
+from contextlib import closing
+
+from sayso import tasks
+from sayso.reads import Abilities, Backend, Service
 from sayso.settings import Settings
 
 
@@ -14,6 +17,19 @@ def open_service(settings: Settings) -> Service:
 
 def open_backend(settings: Settings) -> Backend:
     """The language model alone."""
-    from sayso.local.backend import LocalBackend  # Keeps `import sayso` light.
+    # These imports keep `import sayso` light.
+    if settings.is_remote:
+        from sayso.remote.backend import RemoteBackend
+
+        return RemoteBackend(settings)
+    from sayso.local.backend import LocalBackend
 
     return LocalBackend(settings)
+
+
+def ask_server(settings: Settings) -> Abilities | None:
+    """What a server says it has, for deciding whether stored results hold. None for a model in this process."""
+    if not settings.is_remote:
+        return None
+    with closing(open_backend(settings)) as backend:
+        return tasks.wait(tasks.start(backend.session(diagnostics=False).abilities()))

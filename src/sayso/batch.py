@@ -49,7 +49,10 @@ def drain(batch: Batch[T], items: Iterable[object]) -> Generator[T, None, None]:
         batch.cancel()
 
 
-async def drain_async(batch: Batch[T], items: Iterable[object] | AsyncIterable[object]) -> AsyncGenerator[T, None]:
+async def drain_async(
+    batch: Batch[T], items: Iterable[object] | AsyncIterable[object], on_start: Callable[[], None]
+) -> AsyncGenerator[T, None]:
+    on_start()
     try:
         async for item in items if isinstance(items, AsyncIterable) else _as_async(items):
             await asyncio.to_thread(batch.start, item)

@@ -26,8 +26,14 @@ from sayso.settings import Options, parse_settings
 
 
 class _Client:
-    def __init__(self, *, examples: ExamplesInput | None = None, **options: Unpack[Options]) -> None:
-        """Load the model, downloading it first if need be. docs/python.md lists the options."""
+    def __init__(
+        self, client: object = None, /, *, examples: ExamplesInput | None = None, **options: Unpack[Options]
+    ) -> None:
+        """Load the model, downloading it first if need be. docs/python.md lists the options.
+
+        Given an OpenAI or Anthropic `client`, or a `base_url`, ask the model behind that API instead.
+        """
+        options["client"] = self._hold(options.get("client") if client is None else client)
         self._settings = parse_settings(options)
         self._examples = ExampleLevel(examples)
         self._backend = open_service(self._settings)
@@ -35,13 +41,16 @@ class _Client:
 
     @property
     def name(self) -> str:
-        """What responses give as their `model`."""
+        """What responses give as their `model`. If that is left to a server, it is empty until the first call."""
         return self._backend.name
 
     @property
     def fitted_questions(self) -> dict[str, Question]:
         """The questions of the fitted folder, which a call that gives none is asked. Empty without one."""
         return dict(self._settings.fitted.questions) if self._settings.fitted else {}
+
+    def _hold(self, client: object) -> object:
+        return client
 
     def _rubric(self, questions: QuestionsInput | None, examples: ExamplesInput | None) -> Rubric:
         return Rubric(self._settings, questions, examples, self._examples)
@@ -81,7 +90,7 @@ class _Client:
 
 
 class SystemOneClient(_Client):
-    """Answers typed questions with a model in this process. Share one between threads: their calls share work."""
+    """Answers typed questions with a model in this process or behind an API. Share one between threads."""
 
     def system_one(
         self,
@@ -146,6 +155,13 @@ class SystemOneClient(_Client):
 class AsyncSystemOneClient(_Client):
     """`SystemOneClient` for asyncio. Calls never block the loop, and cancelling one stops its work."""
 
+    def _hold(self, client: object) -> object:
+        return None if client is None else tasks.LoopBound(client)
+
+    def _note_loop(self) -> None:
+        if self._settings.client:
+            self._settings.client.loop = asyncio.get_running_loop()
+
     async def system_one(
         self,
         state: Content | None = None,
@@ -156,6 +172,7 @@ class AsyncSystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
+        self._note_loop()
         outcome: Future[SystemOneResponse] = Future()
         task = self._answer(state, questions, messages, examples, diagnostics)
         # Checking and tokenising a long request takes too long for the loop's own thread.
@@ -194,7 +211,9 @@ class AsyncSystemOneClient(_Client):
         return_errors: bool = False,
     ) -> AsyncGenerator[SystemOneResponse | SaysoError, None]:
         """As `SystemOneClient.system_one_many`, for `async for`. `states` may be async too."""
-        return drain_async(self._batch(states, questions, examples, diagnostics, return_errors), states)
+        return drain_async(
+            self._batch(states, questions, examples, diagnostics, return_errors), states, self._note_loop
+        )
 
     async def aclose(self) -> None:
         """Stop the engine and free the model. Calls in flight fail."""

@@ -2,14 +2,25 @@
 
 import difflib
 import reprlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from types import MappingProxyType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sayso.answers import Answer
 
 Location = tuple[str | int, ...]
 
 
 class SaysoError(Exception):
-    """The base of every error that sayso raises on purpose."""
+    """The base of every error that sayso raises on purpose.
+
+    Where only some of a request's questions failed, `answers` has the others' and `failures` each one's error, by id.
+    """
+
+    answers: Mapping[str, "Answer"] = MappingProxyType({})
+    failures: Mapping[str, "SaysoError"] = MappingProxyType({})
 
 
 class InvalidRequestError(SaysoError):
@@ -59,9 +70,39 @@ class PromptTooLongError(InvalidRequestError):
 class BackendError(SaysoError):
     """The request was valid, but the model gave no usable scores."""
 
+    def __str__(self) -> str:
+        if not self.failures:
+            return super().__str__()
+        first, *others = self.failures
+        return f"question {first!r}{f' (and {len(others)} more)' if others else ''}: {super().__str__()}"
+
 
 class ModelLoadError(BackendError):
     """The model could not be found, downloaded or loaded."""
+
+
+class ProviderError(BackendError):
+    """A server could not be reached, reported a fault or broke its protocol. `status_code` is None if it sent none."""
+
+    def __init__(self, problem: str, status_code: int | None = None) -> None:
+        super().__init__(problem)
+        self.status_code = status_code
+
+
+class DeadlineError(BackendError):
+    """A server did not answer within the client's `deadline`."""
+
+
+class MalformedAnswerError(BackendError):
+    """What the model wrote is no answer to the question."""
+
+
+class RefusalError(BackendError):
+    """The model, or a filter in front of it, declined to answer."""
+
+
+class TruncatedAnswerError(BackendError):
+    """The model reached its limit of tokens before its answer ended."""
 
 
 @contextmanager

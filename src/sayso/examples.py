@@ -1,7 +1,7 @@
 """Which examples a question gets, and which of its answers each one demonstrates."""
 
-import math
 import string
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,10 +24,14 @@ ExamplesInput = _ExampleList | Mapping[str, _ExampleList]
 
 @dataclass(frozen=True)
 class Demonstration:
-    """An example that has been checked against its question. `outcome` is one of `outcomes(question)`."""
+    """An example that has been checked against its question. `outcome` is one of `outcomes(question)`.
+
+    `weights` are its `probabilities`, if it has any, in the order of the outcomes and as they were given.
+    """
 
     state: State
     outcome: str
+    weights: tuple[float, ...] = ()
 
 
 class ExampleLevel:
@@ -59,9 +63,8 @@ def demonstrations(question_id: str, question: Question, *levels: ExampleLevel) 
     for index, example in enumerate(examples):
         try:
             outcome = outcomes(question)[resolve_answer(question, example.answer)]
-            if example.probabilities is not None:
-                _check_probabilities(question, example.probabilities)
-            checked.append(Demonstration(parse_state(example.state), outcome))
+            weights = () if example.probabilities is None else _weights(question, example.probabilities)
+            checked.append(Demonstration(parse_state(example.state), outcome, weights))
         except InvalidRequestError as error:
             raise InvalidExampleError(str(error), ("questions", question_id, "examples", index)) from None
     return tuple(checked)
@@ -102,22 +105,25 @@ def resolve_answer(question: Question, answer: object) -> int:
     raise InvalidQuestionError(f"answer {quote(answer)} does not match any option of this question. {remedy}")
 
 
-def _check_probabilities(question: Question, probabilities: Mapping[Any, Any]) -> None:
+def _weights(question: Question, probabilities: Mapping[Any, Any]) -> tuple[float, ...]:
     expected = outcomes(question)
     given = [_outcome_key(question, key) for key in probabilities]
     if isinstance(question, Noul):
         complete, wanted, ceiling = bool(given) and set(given) <= set(expected), "true, false or both", 1.0
     else:
-        complete, wanted, ceiling = set(given) == set(expected), f"exactly {quote(expected)}", math.inf
+        complete, wanted, ceiling = set(given) == set(expected), f"exactly {quote(expected)}", sys.float_info.max
     if not complete or len(set(given)) < len(given):
         raise InvalidQuestionError(
             f"probabilities has the keys {quote(list(probabilities))}. Give {wanted}, once each."
         )
     for key, weight in probabilities.items():
         is_number = isinstance(weight, int | float) and not isinstance(weight, bool)
-        if not (is_number and 0 <= weight <= ceiling and weight != math.inf):
+        if not (is_number and 0 <= weight <= ceiling):
             allowed = "a number from 0 to 1" if isinstance(question, Noul) else "a finite number, 0 or more"
             raise InvalidQuestionError(f"probabilities[{quote(key)}] is {quote(weight)}. Give {allowed}.")
+    weights = dict(zip(given, map(float, probabilities.values()), strict=True))
+    # A noul may give one side only. Rounding keeps 1 - 0.7 from being shown as 0.30000000000000004.
+    return tuple(weights[key] if key in weights else round(1 - sum(weights.values()), 12) for key in expected)
 
 
 def _outcome_key(question: Question, key: object) -> object:

@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from sayso.images import describe_images
+from sayso.reads import Abilities
 from sayso.settings import Settings
 
 # The code that words prompts and combines their results.
@@ -19,24 +20,27 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(describe_images(json.dumps(parts, default=_plain)).encode()).hexdigest()
 
 
-def settings_fingerprint(settings: Settings, needs_model: bool = True) -> str:
+def settings_fingerprint(settings: Settings, needs_model: bool = True, served: Abilities | None = None) -> str:
     """Finding the language model may download it, which a fit that does not need it is spared."""
     from importlib.metadata import version
-
-    from sayso.local.files import MODEL_SUFFIXES, model_folder
 
     fitted = settings.fitted
     if fitted and not needs_model:
         return digest(version("sayso"), fitted.fingerprint, settings)
-    folder = model_folder(settings.model, settings.revision).resolve()
-    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.suffix in MODEL_SUFFIXES]
     wording = [
         path.read_text("utf-8")
         for name in _WORDING_PACKAGES
         for path in sorted((Path(__file__).parent / name).glob("*.py"))
     ]
-    model = [(name, status.st_size, status.st_mtime_ns) for name, status in files]
-    return digest(version("sayso"), wording, str(folder), model, settings, fitted and fitted.fingerprint)
+    return digest(version("sayso"), wording, served or _model_files(settings), settings, fitted and fitted.fingerprint)
+
+
+def _model_files(settings: Settings) -> object:
+    from sayso.local.files import MODEL_SUFFIXES, model_folder
+
+    folder = model_folder(settings.model, settings.revision).resolve()
+    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.suffix in MODEL_SUFFIXES]
+    return str(folder), [(name, status.st_size, status.st_mtime_ns) for name, status in files]
 
 
 def _plain(value: object) -> object:

@@ -1,12 +1,16 @@
 """The seam between readouts, which decide what to ask a model, and backends, which ask it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
 
 from sayso.answers import Reading, Usage
+from sayso.errors import SaysoError
+from sayso.examples import Demonstration
 from sayso.images import Image
-from sayso.states import Turn
+from sayso.questions import Question
+from sayso.settings import Api, Method, ReasoningConfig
+from sayso.states import State, Turn
 from sayso.tasks import Task
 
 
@@ -50,15 +54,74 @@ class FeatureRead:
     text: str
 
 
-Read = LabelRead | SimilarityRead | FeatureRead
+@dataclass(frozen=True)
+class TextRead:
+    """Asks the model to write: an answer that fits `schema`, or else an analysis. `thinking` adds to `max_tokens`."""
+
+    question_id: str
+    prompt: Prompt
+    max_tokens: int
+    schema: Mapping[str, Any] | None = None
+    thinking: ReasoningConfig | None = None
+
+
+@dataclass(frozen=True)
+class DecisionRead:
+    """Hands the whole question to a server that answers typed questions itself."""
+
+    question_id: str
+    question: Question
+    examples: Sequence[Demonstration]
+    state: State
+
+
+@dataclass(frozen=True)
+class Text:
+    said: str
+    thought: str = ""
+    truncated: bool = False
+
+    @property
+    def whole(self) -> str:
+        return f"{self.thought}\n\n{self.said.strip()}".strip()
+
+
+Read = LabelRead | SimilarityRead | TextRead | DecisionRead | FeatureRead
 Scores = Mapping[str, float]
-"""By label, its logit; or by candidate, its cosine."""
+"""By label, its logit; by candidate, its cosine; or by outcome, its probability."""
+Result = Scores | Text | SaysoError
+"""An error in a read's place ends that question alone."""
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """A model behind an API, and how it is to be asked. `weights` is whatever the server tells them apart by."""
+
+    model: str
+    weights: str
+    address: str
+    api: Api
+    method: Method | Literal["systemone"] = "systemone"
+    has_prefill: bool = False
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What a session learnt on the way to the scores, by question id."""
+
+    reasoning: dict[str, str] = field(default_factory=dict)
+    missing_labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
 
 class Session(Protocol):
     """The reads of one request, which may come in several rounds."""
 
-    def read(self, reads: Sequence[Read]) -> Task[list[Scores]]: ...
+    def abilities(self) -> Task[Abilities | None]:
+        """None for a model in this process."""
+
+    def read(self, reads: Sequence[Read]) -> Task[list[Result]]: ...
+
+    def notes(self) -> Notes: ...
 
     def usage(self) -> Usage: ...
 

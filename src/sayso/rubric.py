@@ -1,9 +1,9 @@
 """A request's questions, checked once and then put to any number of states: the one path to an answer."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 
-from sayso.answers import SystemOneResponse
+from sayso.answers import Answer, SystemOneResponse
 from sayso.errors import InvalidQuestionError, located
 from sayso.examples import ExampleLevel, ExamplesInput, demonstrations
 from sayso.fingerprints import digest
@@ -12,7 +12,7 @@ from sayso.questions import Question, outcomes, parse_questions
 from sayso.readouts.choosing import choose_readout
 from sayso.readouts.plans import Plan, Readout, together
 from sayso.readouts.v1 import V1Readout
-from sayso.reads import Backend, Service, Session
+from sayso.reads import Abilities, Backend, Service, Session
 from sayso.scoring import Decision, build_answer
 from sayso.settings import Settings
 from sayso.states import State, parse_state
@@ -41,6 +41,7 @@ class Rubric:
             self._examples |= fitted.check_questions(self.questions, self._examples)
         self._v1_readouts = self._check_for_v1() if settings.prompt == "v1" else {}
         self._plans: list[Callable[[State], Plan[Decision]]] = []
+        self._method: str | None = None if settings.method == "auto" else settings.method
 
     @cached_property
     def fingerprint(self) -> str:
@@ -59,39 +60,58 @@ class Rubric:
     def answer(self, service: Service, state: object, messages: object, diagnostics: bool) -> Task[SystemOneResponse]:
         session = service.session(diagnostics)
         decisions = yield from self.decide(service, session, self.check_state(state, messages))
-        answers = {
-            key: build_answer(question, decision.probabilities, self._settings.confidence, decision.accepted)
-            for (key, question), decision in zip(self.questions.items(), decisions, strict=True)
-        }
+        traces = session.notes().reasoning
         return SystemOneResponse(
-            model=service.name, answers=answers, usage=session.usage(), diagnostics=session.readings()
+            model=service.name,
+            answers=self._answers(dict(zip(self.questions, decisions, strict=True)), session),
+            usage=session.usage(),
+            method=self._method,
+            reasoning={key: traces[key] for key in self.questions if key in traces} or None,
+            diagnostics=session.readings(),
         )
 
     def decide(self, service: Service, session: Session, state: State) -> Task[list[Decision]]:
-        """One decision for each question."""
-        self._plans = self._plans or [self._planner(key, service) for key in self.questions]
+        """One decision for each question. If any fails, the first error is raised, with the other answers."""
+        if not self._plans:
+            abilities = (yield from session.abilities()) if self.needs_model else None
+            self._method = abilities.method if abilities else self._method
+            self._plans = [self._planner(key, service, abilities) for key in self.questions]
         plan = together([plan(state) for plan in self._plans])
         try:
             reads = next(plan)
             while True:
                 reads = plan.send((yield from session.read(reads)))
         except StopIteration as stop:
-            return list(stop.value)
+            endings = dict(zip(self.questions, stop.value, strict=True))
+        decisions = {key: ending for key, ending in endings.items() if isinstance(ending, Decision)}
+        if failures := {key: ending for key, ending in endings.items() if key not in decisions}:
+            first = next(iter(failures.values()))
+            first.answers, first.failures = self._answers(decisions, session), failures
+            raise first
+        return list(decisions.values())
 
-    def _planner(self, key: str, service: Service) -> Callable[[State], Plan[Decision]]:
+    def _answers(self, decisions: Mapping[str, Decision], session: Session) -> dict[str, Answer]:
+        answers = {
+            key: build_answer(self.questions[key], decision.probabilities, self._settings.confidence, decision.accepted)
+            for key, decision in decisions.items()
+        }
+        missing = {key: labels for key, labels in session.notes().missing_labels.items() if key in answers}
+        return answers | {key: answers[key].model_copy(update={"missing_labels": missing[key]}) for key in missing}
+
+    def _planner(self, key: str, service: Service, abilities: Abilities | None) -> Callable[[State], Plan[Decision]]:
         fitted = self._settings.fitted
         if not fitted or key not in fitted.heads:
-            return partial(_unfitted, self._readout(key, self.questions[key], service.model))
+            return partial(_unfitted, self._readout(key, self.questions[key], service.model, abilities))
         from sayso.fitting.answering import FittedReadout
 
         head, question = fitted.heads[key], fitted.questions[key]
         index_of = {outcome: index for index, outcome in enumerate(outcomes(question))}
-        readout = self._readout(key, question, service.model) if head.readout_weight else None
+        readout = self._readout(key, question, service.model, abilities) if head.readout_weight else None
         return FittedReadout(head, [index_of[outcome] for outcome in outcomes(self.questions[key])], readout).plan
 
-    def _readout(self, key: str, question: Question, backend: Backend) -> Readout:
+    def _readout(self, key: str, question: Question, backend: Backend, abilities: Abilities | None) -> Readout:
         if self._settings.prompt != "v1":
-            return choose_readout(key, question, self._examples[key], self._settings, backend)
+            return choose_readout(key, question, self._examples[key], self._settings, backend, abilities)
         fitted = self._settings.fitted
         # The briefing lists the questions, and a fitted one is always read alone, as it was fitted.
         return (

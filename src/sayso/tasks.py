@@ -3,13 +3,23 @@
 A task is a generator that yields each future it needs and is sent that future's result.
 """
 
+import asyncio
 from collections.abc import Generator
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Task = Generator[Future[Any], Any, T]
+
+
+@dataclass
+class LoopBound:
+    """A caller's SDK client, and the loop that the caller is on. An async client's connections belong to that loop."""
+
+    client: Any
+    loop: asyncio.AbstractEventLoop | None = None
 
 
 def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:

@@ -14,6 +14,7 @@ from sayso.rubric import Rubric
 from sayso.settings import Options, parse_settings
 
 
+@shared.with_remote_options
 def ask(
     text: Annotated[
         str | None, Argument(help="The state. Read from standard input if left out, or if it is -.")
@@ -36,6 +37,8 @@ def ask(
     precision: shared.ModelPrecision = "auto",
     diagnostics: Annotated[bool, Option("--diagnostics", help="Also show the prompts and label logits.")] = False,
     as_json: shared.Json = False,
+    *,
+    remote: Options,
 ) -> None:
     """Answer questions about a text or a conversation.
 
@@ -45,10 +48,11 @@ def ask(
     sayso ask --questions questions.yaml < ticket.txt
     sayso ask --request request.json --json
     sayso ask "Charged twice" --fitted tickets.fit
+    sayso ask "Charged twice" --noul "Is this about billing?" --base-url http://localhost:8080/v1
     """
     quick = shared.quick_questions(noul, choice, options, score, levels)
     body = _request_body(text, questions, quick, request, has_questions=fitted is not None)
-    settings = Options(
+    settings = remote | Options(
         model=model,
         revision=revision,
         prompt=prompt,

@@ -43,11 +43,17 @@ def show_response(response: SystemOneResponse) -> None:
         verdict += {True: " (accepted)", False: " (not accepted)", None: ""}[answer.accepted]
         console.print(Text.assemble((printable(question_id), "bold"), ": ", (printable(verdict), "bold cyan")))
         console.print(_bars(rows, "#" if console.options.ascii_only else "█"))
+        if answer.missing_labels:
+            console.print(printable(f"estimated, as the server left them out: {', '.join(answer.missing_labels)}"))
+        if trace := (response.reasoning or {}).get(question_id):
+            console.print(printable(trace, keep="\n"), style="italic")
         for reading in (response.diagnostics or {}).get(question_id, []):
             _show_reading(console, reading)
         console.print()
-    usage = response.usage
-    console.print(f"{printable(response.model)}, {usage.input_tokens} tokens", style="dim")
+    tokens = response.usage.input_tokens + response.usage.output_tokens
+    console.print(
+        ", ".join(filter(None, [printable(response.model), response.method, f"{tokens} tokens"])), style="dim"
+    )
 
 
 def show_evaluations(runs: Sequence[Evaluation]) -> None:
@@ -119,4 +125,7 @@ def _bars(rows: list[tuple[str, float]], cell: str) -> Table:
 def _show_reading(console: Console, reading: Reading) -> None:
     logits = ", ".join(f"{label} {logit:.3f}" for label, logit in reading.logits.items())
     console.print(printable(reading.prompt, keep="\n"), style="dim", soft_wrap=True)
-    console.print(printable(f"logits: {logits}; label mass: {reading.label_mass:.1%}"))
+    if reading.reply is not None:
+        console.print(printable(f"reply: {reading.reply}", keep="\n"), soft_wrap=True)
+    else:
+        console.print(printable(f"logits: {logits}; label mass: {reading.label_mass:.1%}"))

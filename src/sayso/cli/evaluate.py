@@ -21,6 +21,7 @@ from sayso.settings import Options, PromptName, parse_settings
 PromptChoice = StrEnum("PromptChoice", get_args(PromptName))  # type: ignore[misc]
 
 
+@shared.with_remote_options
 def evaluate_command(
     data: Annotated[Path, Argument(help='JSON Lines of {"state": ..., "labels": {...}}. - is standard input.')],
     questions: shared.QuestionsFile = None,
@@ -39,6 +40,8 @@ def evaluate_command(
     ] = None,
     fresh: Annotated[bool, Option("--fresh", help="Run every row again, even if its result is kept.")] = False,
     as_json: shared.Json = False,
+    *,
+    remote: Options,
 ) -> None:
     """Measure accuracy, calibration and speed on labelled rows.
 
@@ -51,7 +54,7 @@ def evaluate_command(
     rows = JsonLines(data)
     runs = []
     for name, form in product(model or [""], map(str, prompt or [PromptChoice("auto")])):
-        options = Options(
+        options = remote | Options(
             model=name or None,
             revision=revision,
             prompt=cast(PromptName, form),
@@ -60,7 +63,8 @@ def evaluate_command(
             precision=precision,
             fitted=fitted,
         )
-        with progress_bar(str(fitted or f"{parse_settings(options).model} ({form})")) as show:
+        settings = parse_settings(options)
+        with progress_bar(str(fitted or f"{name or settings.base_url or settings.model} ({form})")) as show:
             runs.append(evaluate(rows, asked, limit=limit, store=store, fresh=fresh, on_progress=show, **options))
     if report:
         write_report(runs, report)

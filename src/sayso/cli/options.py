@@ -1,6 +1,9 @@
 """Options that mean the same in every command."""
 
-from collections.abc import Mapping
+import inspect
+import json
+from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,9 +11,22 @@ from typer import Option
 
 from sayso.documents import read_document
 from sayso.errors import InvalidRequestError, quote
-from sayso.settings import DEFAULT_MODEL, Precision, PromptName
+from sayso.settings import (
+    DEFAULT_MODEL,
+    KEY_VARIABLE,
+    Api,
+    Effort,
+    Method,
+    Options,
+    Precision,
+    PromptName,
+    ReasoningMode,
+)
 
-MODEL_HELP = f"A Hugging Face model or a folder. Default: $SAYSO_MODEL, or {DEFAULT_MODEL}."
+MODEL_HELP = (
+    f"A Hugging Face model or a folder. Default: $SAYSO_MODEL, or {DEFAULT_MODEL}. With --base-url, the server's name "
+    "for a model."
+)
 PROMPT_HELP = "The prompt format."
 
 Model = Annotated[str | None, Option(metavar="NAME", help=MODEL_HELP)]
@@ -32,6 +48,50 @@ ChoiceFlags = Annotated[list[str] | None, Option(metavar="QUESTION", help="A que
 OptionsFlags = Annotated[list[str] | None, Option(metavar="A,B,C", help="The options of a --choice.")]
 ScoreFlags = Annotated[list[str] | None, Option(metavar="QUESTION", help="A question answered on --levels.")]
 LevelsFlags = Annotated[list[str] | None, Option(metavar="LOW,HIGH", help="The levels of a --score, lowest first.")]
+
+
+def _remote_options(
+    *,
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help=f"Ask a model behind this API. Any key goes in ${KEY_VARIABLE}.")
+    ] = None,
+    api: Annotated[Api | None, Option(help="The API to speak there. Default: chat_completions.")] = None,
+    method: Annotated[Method | None, Option(help="How an answer is read. Default: auto.")] = None,
+    reasoning: Annotated[ReasoningMode | None, Option(help="Have the model reason before each answer.")] = None,
+    reasoning_effort: Annotated[Effort | None, Option(help="How hard a reasoning model thinks.")] = None,
+    reasoning_tokens: Annotated[int | None, Option(min=1, metavar="N", help="The most tokens of reasoning.")] = None,
+    max_concurrency: Annotated[int | None, Option(metavar="N", help="The most API calls at once. Default: 8.")] = None,
+    deadline: Annotated[float | None, Option(metavar="SECONDS", help="How long the API may take for a state.")] = None,
+    extra_body: Annotated[str | None, Option(metavar="JSON", help="Fields to add to each API call.")] = None,
+) -> Options:
+    config = {"mode": reasoning, "effort": reasoning_effort, "budget_tokens": reasoning_tokens}
+    try:
+        fields = None if extra_body is None else json.loads(extra_body)
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"--extra-body: not JSON ({error}). Write it as '{{\"seed\": 1}}'.") from None
+    return Options(
+        base_url=base_url,
+        api=api,
+        method=method,
+        reasoning={name: value for name, value in config.items() if value} or None,
+        max_concurrency=max_concurrency,
+        deadline=deadline,
+        extra_body=fields,
+    )
+
+
+def with_remote_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags above. It takes them as the client's options, in a keyword-only `remote: Options`."""
+    flags = inspect.signature(_remote_options).parameters
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        remote = _remote_options(**{name: given.pop(name) for name in flags})
+        command(**given, remote=remote)
+
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "remote"]
+    run.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+    return run
 
 
 def read_questions(path: Path) -> Any:

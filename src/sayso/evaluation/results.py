@@ -62,6 +62,7 @@ class Evaluation(BaseModel):
 
     model: str
     prompt: str
+    method: str | None = Field(default=None, exclude_if=lambda method: method is None)
     rows: int
     resumed_rows: int
     rows_per_second: float
@@ -72,4 +73,5 @@ class Evaluation(BaseModel):
 
     @property
     def title(self) -> str:
-        return self.model if self.prompt == "auto" else f"{self.model} ({self.prompt})"
+        details = [each for each in (self.prompt, self.method) if each not in ("auto", None)]
+        return f"{self.model} ({', '.join(map(str, details))})" if details else self.model

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self, Unpack
 
 from sayso import tasks
-from sayso.backends import open_service
+from sayso.backends import ask_server, open_service
 from sayso.batch import Batch, drain
 from sayso.errors import InvalidRequestError, quote, read_from
 from sayso.evaluation.results import Evaluation, Prediction
@@ -62,7 +62,10 @@ def evaluate(
         raise InvalidRequestError(f"got {quote(limit)}. Give a number of rows, 1 or more.", ("limit",))
     settings = parse_settings(options)
     rows = labelled_rows(data, questions, examples, settings, limit)
-    fingerprint = settings_fingerprint(settings, any(row.rubric.needs_model for row in rows))
+    needs_model = any(row.rubric.needs_model for row in rows)
+    served = ask_server(settings) if needs_model else None
+    settings = settings.model_copy(update={"model": served.model}) if served else settings
+    fingerprint = settings_fingerprint(settings, needs_model, served)
     keys = [digest(fingerprint, row.rubric.fingerprint, row.state) for row in rows]
     with open_store(store, "eval.sqlite") as kept:
         results = {key: RowResult.from_bytes(found) for key in keys if not fresh and (found := kept.get(key))}
@@ -72,7 +75,7 @@ def evaluate(
             results |= _run(
                 settings, missing, kept, lambda done: on_progress(len(rows) - len(missing) + done, len(rows))
             )
-    return _summarise(settings, rows, [results[key] for key in keys], resumed)
+    return _summarise(settings, rows, [results[key] for key in keys], resumed, served.method if served else None)
 
 
 def _run(
@@ -103,7 +106,7 @@ def _run(
 
 
 def _summarise(
-    settings: Settings, rows: Sequence[LabelledRow], results: Sequence[RowResult], resumed: int
+    settings: Settings, rows: Sequence[LabelledRow], results: Sequence[RowResult], resumed: int, method: str | None
 ) -> Evaluation:
     from sayso.evaluation.metrics import by_question, measure  # scikit-learn is slow to import.
 
@@ -133,6 +136,7 @@ def _summarise(
     return Evaluation(
         model=settings.fitted.name if settings.fitted else settings.model,
         prompt=settings.prompt,
+        method=method,
         rows=len(rows),
         resumed_rows=resumed,
         rows_per_second=len(rows) / sum(result.seconds for result in results),

@@ -7,12 +7,13 @@ from functools import cached_property
 from typing import Any
 
 from sayso.answers import Reading, Usage
+from sayso.errors import SaysoError
 from sayso.fitting.feature_worker import FeatureWorker
 from sayso.fitting.fitted import Fitted
 from sayso.fitting.heads import Head
 from sayso.fitting.sources import Source, Vector, feature_text, open_extractor
 from sayso.readouts.plans import Plan, Readout, together
-from sayso.reads import Backend, FeatureRead, Read, Scores, Session
+from sayso.reads import Abilities, Backend, FeatureRead, Notes, Read, Result, Session
 from sayso.scoring import Decision
 from sayso.settings import Settings
 from sayso.states import State
@@ -32,7 +33,10 @@ class FittedReadout:
 
     def plan(self, state: State) -> Plan[Decision]:
         plans: list[Plan[Any]] = [self._features(state), *([self.readout.plan(state)] if self.readout else [])]
-        vectors, *readout = yield from together(plans)
+        results: list[Any] = yield from together(plans)
+        if isinstance(results[-1], SaysoError):
+            raise results[-1]
+        vectors, *readout = results
         decision = self.head.decide(vectors, readout[0] if readout else None)
         return Decision([decision.probabilities[index] for index in self.order], decision.accepted)
 
@@ -88,7 +92,13 @@ class FittedSession:
         self._asked_model = True
         return self._backend.model.session(self._diagnostics)
 
-    def read(self, reads: Sequence[Read]) -> Task[list[Scores]]:
+    def abilities(self) -> Task[Abilities | None]:
+        return (yield from self._model_session.abilities())
+
+    def notes(self) -> Notes:
+        return self._model_session.notes() if self._asked_model else Notes()
+
+    def read(self, reads: Sequence[Read]) -> Task[list[Result]]:
         # The reads of a request are about one state, so the heads that use a source share one pass.
         texts: dict[Source, str] = {read.source: read.text for read in reads if isinstance(read, FeatureRead)}
         others = [read for read in reads if not isinstance(read, FeatureRead)]

@@ -4,7 +4,7 @@ import hashlib
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Self
@@ -14,10 +14,11 @@ from sayso.errors import InvalidRequestError, located
 from sayso.local.encoding import ChatEncoder, EncodedPrompt
 from sayso.local.engine import Engine
 from sayso.local.files import loading, model_folder
+from sayso.local.generation import Draft, generate
 from sayso.local.labels import LabelTree, label_tree
 from sayso.local.trie import Tokens, trie_size
 from sayso.local.work import Branch, BranchLogits, JobResult
-from sayso.reads import LabelRead, Prompt, Read, Scores, SimilarityRead
+from sayso.reads import LabelRead, Notes, Prompt, Read, Result, Scores, SimilarityRead, Text, TextRead
 from sayso.scoring import log_sum_exp
 from sayso.settings import Settings
 from sayso.tasks import Task
@@ -103,14 +104,44 @@ class LocalSession:
         self._prompts: list[Tokens] = []
         self._images: dict[str, PreparedImage] = {}
         self._computed_tokens = 0
+        self._written_tokens = 0
+        self._notes = Notes()
         self._opened_at = time.monotonic()
 
-    def read(self, reads: Sequence[Read]) -> Task[list[Scores]]:
+    def abilities(self) -> Task[None]:
+        yield from ()
+
+    def read(self, reads: Sequence[Read]) -> Task[list[Result]]:
         # These first, while this is still the caller's thread: loading the embedder must not hold up the engine.
         similarities = iter([self._backend.similarities(read) for read in reads if isinstance(read, SimilarityRead)])
         label_reads = [read for read in reads if isinstance(read, LabelRead)]
         logits = iter((yield from self._read_labels(label_reads)) if label_reads else ())
-        return [next(logits if isinstance(read, LabelRead) else similarities) for read in reads]
+        texts = iter((yield from self._write([read for read in reads if isinstance(read, TextRead)])))
+        results: dict[type, Iterator[Result]] = {SimilarityRead: similarities, LabelRead: logits, TextRead: texts}
+        return [next(results[type(read)]) for read in reads]
+
+    def _write(self, reads: Sequence[TextRead]) -> Task[list[Text]]:
+        encoder, prompts = self._backend.encoder, []
+        for read in reads:
+            with located("questions", read.question_id):
+                prompts.append(self._encode_prompt(read.prompt))
+        drafts = [
+            Draft(prompt, min(read.max_tokens, encoder.room_after(prompt.tokens)))
+            for read, prompt in zip(reads, prompts, strict=True)
+        ]
+        submit = partial(self._backend.engine.submit, asked_at=self._opened_at)
+        self._computed_tokens += yield from generate(drafts, submit, encoder.end_tokens)
+        texts = [Text(encoder.decode(draft.written)) for draft in drafts]
+        for read, draft, text in zip(reads, drafts, texts, strict=True):
+            self._prompts.append(draft.prompt.tokens)
+            self._written_tokens += len(draft.written)
+            self._notes.reasoning[read.question_id] = text.whole
+            if self._readings is not None:
+                reading = Reading(
+                    prompt=draft.prompt.text, token_ids=self._model_tokens(draft.prompt.tokens), reply=text.said
+                )
+                self._readings.setdefault(read.question_id, []).append(reading)
+        return texts
 
     def _read_labels(self, reads: Sequence[LabelRead]) -> Task[list[Scores]]:
         encoded = [self._encode(read) for read in reads]
@@ -123,7 +154,15 @@ class LocalSession:
 
     def usage(self) -> Usage:
         input_tokens = trie_size(self._prompts)
-        return Usage(input_tokens=input_tokens, cached_tokens=max(0, input_tokens - self._computed_tokens))
+        return Usage(
+            input_tokens=input_tokens,
+            output_tokens=self._written_tokens,
+            cached_tokens=max(0, input_tokens - self._computed_tokens),
+            reasoning_tokens=self._written_tokens,
+        )
+
+    def notes(self) -> Notes:
+        return self._notes
 
     def readings(self) -> dict[str, list[Reading]] | None:
         return self._readings
@@ -164,10 +203,9 @@ class LocalSession:
         logits = dict(zip(keys, encoded.tree.logits(results), strict=True))
         if self._readings is not None:
             assert first.vocabulary_total is not None
-            vision, tokens = self._backend.vision, encoded.branches[()].tokens
             reading = Reading(
                 prompt=encoded.text,
-                token_ids=vision.model_tokens(tokens) if vision else list(tokens),
+                token_ids=self._model_tokens(encoded.branches[()].tokens),
                 label_token_ids={
                     key: list(map(list, paths)) for key, paths in zip(keys, encoded.tree.paths, strict=True)
                 },
@@ -176,3 +214,6 @@ class LocalSession:
             )
             self._readings.setdefault(encoded.read.question_id, []).append(reading)
         return logits
+
+    def _model_tokens(self, tokens: Tokens) -> list[int]:
+        return self._backend.vision.model_tokens(tokens) if self._backend.vision else list(tokens)

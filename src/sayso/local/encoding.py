@@ -96,6 +96,12 @@ class ChatEncoder:
         encodings = (self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
         return [tuple(map(self._model_ids.__getitem__, ids)) for ids in encodings]
 
+    def decode(self, tokens: Tokens) -> str:
+        return self._tokenizer.decode(list(tokens))
+
+    def room_after(self, tokens: Tokens) -> int:
+        return self._max_tokens - len(tokens)
+
     def refuse_long_text(self, text: str) -> None:
         """Refuse a text that can fit in no prompt, before work is spent on it elsewhere."""
         self._refuse_huge(text)
@@ -113,6 +119,7 @@ class ChatEncoder:
             for token_id, token in added.items()
             if token.special or re.fullmatch(r"<.+>|\[.+\]", token.content)
         }
+        self.end_tokens = frozenset(token_id for token_id, token in controls.items() if token.special)
         self._aliases = {token.content: f"<{self._secret}:{token_id}>" for token_id, token in controls.items()}
         self._tokenizer.add_special_tokens([AddedToken(token.content, special=True) for token in controls.values()])
         self._tokenizer.encode_special_tokens = True

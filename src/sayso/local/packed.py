@@ -1,6 +1,6 @@
 """The fast path: all the nodes of a step in one flat forward pass, through transformers' own model code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -64,18 +64,29 @@ class PackedRunner:
         totals = self._vocabulary_totals(
             hidden, [row for row, branch in enumerate(branches) if branch.whole_vocabulary]
         )
+        likeliest = self._likeliest_tokens(hidden, [row for row, branch in enumerate(branches) if branch.generates])
         return [
-            BranchLogits([table[row][column_of[token]] for token in branch.next_tokens], totals.get(row))
+            BranchLogits(
+                [table[row][column_of[token]] for token in branch.next_tokens], totals.get(row), likeliest.get(row)
+            )
             for row, branch in enumerate(branches)
         ]
 
     def _vocabulary_totals(self, hidden: Tensor, rows: list[int]) -> dict[int, float]:
         if not rows:
             return {}
-        # In slices, since a float32 copy of a 16-bit head could take gigabytes.
-        slices = [slice(start, start + 8192) for start in range(0, len(self._head.weight), 8192)]
-        parts = [self._project(hidden[rows], tokens).cpu().double().logsumexp(dim=1) for tokens in slices]
+        parts = [logits.cpu().double().logsumexp(dim=1) for logits in self._project_all(hidden[rows])]
         return dict(zip(rows, torch.stack(parts).logsumexp(dim=0).tolist(), strict=True))
+
+    def _likeliest_tokens(self, hidden: Tensor, rows: list[int]) -> dict[int, int]:
+        if not rows:
+            return {}
+        logits = torch.cat(list(self._project_all(hidden[rows])), dim=1)
+        return dict(zip(rows, logits.argmax(dim=1).tolist(), strict=True))
+
+    def _project_all(self, hidden: Tensor) -> Iterator[Tensor]:
+        """In slices, since a float32 copy of a 16-bit head could take gigabytes."""
+        return (self._project(hidden, slice(start, start + 8192)) for start in range(0, len(self._head.weight), 8192))
 
     def _project(self, hidden: Tensor, tokens: list[int] | slice) -> Tensor:
         """The output head, for `tokens` only and always in float32."""

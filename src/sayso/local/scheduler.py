@@ -125,12 +125,14 @@ class Scheduler:
                 continue
             self.trie.store(node, computed.memory, computed.output)
             # A snapshot covers its whole path, so one kept only to carry on in the next step is now spare.
-            spare = node.parent.cut_for_step and len(node.parent.children) == 1 and computed.memory is not None
+            passed_through = node.parent.cut_for_step or (node.parent.generates and len(node.parent.tokens) == 1)
+            spare = passed_through and len(node.parent.children) == 1 and computed.memory is not None
             if spare and not self.runner.packs:
                 self.trie.store(node.parent, None, node.parent.output)
 
     def _pin(self, branch: Branch) -> Node:
         target = self.trie.pin(branch.tokens)
+        target.generates |= branch.generates
         for seam in branch.seams:
             node = next(node for node in target.lineage() if node.start <= seam)
             if node.memory is None and node.start + _FEWEST_TOKENS_BEFORE_SEAM <= seam < node.end:

@@ -40,7 +40,8 @@ class SnapshotRunner:
             return [Computed(None, self._forward(node.tokens, use_cache=False)[0])]
         resumed = {"cache": copy.deepcopy(node.parent.memory.cache)} if node.start else {}
         logits, cache = self._forward(node.tokens, use_cache=True, **resumed)
-        return [Computed(Snapshot(cache, _tensor_bytes(cache, set())) if node.children else None, logits)]
+        goes_on = node.children or node.generates
+        return [Computed(Snapshot(cache, _tensor_bytes(cache, set())) if goes_on else None, logits)]
 
     def split_memory(self, memory: Snapshot, length: int) -> tuple[None, Snapshot]:
         """A recurrent state cannot be wound back, so the first part will be computed again."""
@@ -52,6 +53,7 @@ class SnapshotRunner:
             BranchLogits(
                 logits[list(branch.next_tokens)].tolist(),
                 logits.double().logsumexp(dim=0).item() if branch.whole_vocabulary else None,
+                int(logits.argmax()) if branch.generates else None,
             )
             for logits, branch in zip(outputs, branches, strict=True)
         ]

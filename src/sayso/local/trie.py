@@ -30,6 +30,7 @@ class Node:
     output: Any = None
     pins: int = 0
     cut_for_step: bool = False
+    generates: bool = False
 
     @property
     def end(self) -> int:

@@ -9,12 +9,16 @@ from sayso.local.trie import HasBytes, Node, Tokens
 
 @dataclass(frozen=True)
 class Branch:
-    """Asks for the logits of `next_tokens` after `tokens`. Later prompts may well part from it at `seams`."""
+    """Asks for the logits of `next_tokens` after `tokens`. Later prompts may well part from it at `seams`.
+
+    If it `generates`, it also asks for the likeliest token, and the next branch will go on from its end.
+    """
 
     tokens: Tokens
     next_tokens: Tokens
     whole_vocabulary: bool = False
     seams: Tokens = ()
+    generates: bool = False
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class BranchLogits:
 
     logits: list[float]
     vocabulary_total: float | None = None
+    likeliest_token: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
 """sayso's own formats, `state_first` and `state_last`. Every word here changes probabilities."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from sayso.content import as_text
 from sayso.examples import Demonstration
-from sayso.prompts.labelling import LabelledQuestion
 from sayso.prompts.turns import merge_neighbours, tools_as_text, transcript
 from sayso.reads import Prompt
 from sayso.states import State, Turn
@@ -12,12 +12,24 @@ from sayso.states import State, Turn
 INSTRUCTION = "Read the text, then answer the question about it."
 
 
+class Asking(Protocol):
+    """A question as one method words it, and an example's answer in the shape that the method expects."""
+
+    @property
+    def block(self) -> str: ...
+
+    @property
+    def prefill(self) -> str: ...
+
+    def answer(self, example: Demonstration) -> str: ...
+
+
 def render(
-    question: LabelledQuestion,
+    question: Asking,
     state: State,
     examples: Sequence[Demonstration],
     state_last: bool,
-    example_question: LabelledQuestion | None = None,
+    example_question: Asking | None = None,
 ) -> Prompt:
     """One system turn, a pair of turns for each example, then the question and the state."""
     conversation = tools_as_text(state.turns)
@@ -25,7 +37,7 @@ def render(
     shown = example_question or question
     for example in examples:
         turns += _question_and_state(shown, [_as_one_turn(example.state)], state_last)
-        turns.append(Turn("assistant", shown.answer(example.outcome)))
+        turns.append(Turn("assistant", shown.answer(example)))
     state_turns = [turn for turn in conversation if turn.role != "system"] if conversation else [_as_one_turn(state)]
     turns += _question_and_state(question, state_turns, state_last)
     seams = (question.block, *(turn.content for turn in state_turns[:1]))
@@ -33,7 +45,7 @@ def render(
     return Prompt(merge_neighbours(turns), question.prefill, seams=seams, images=images)
 
 
-def _question_and_state(question: LabelledQuestion, state: list[Turn], state_last: bool) -> list[Turn]:
+def _question_and_state(question: Asking, state: list[Turn], state_last: bool) -> list[Turn]:
     asking = Turn("user", question.block)
     # The answer is an assistant turn, so it cannot come straight after one.
     if state_last and not (state and state[-1].role == "assistant"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from sayso.content import Content, as_text
-from sayso.examples import letter_labels
+from sayso.examples import Demonstration, letter_labels
 from sayso.questions import Choice, Noul, Question, Score, outcomes
 
 TellsApart = Callable[[str, Sequence[str]], bool]
@@ -43,8 +43,8 @@ class LabelledQuestion:
     def reversed(self) -> Self:
         return replace(self, listed=dict(reversed(list(self.listed.items()))))
 
-    def answer(self, outcome: str) -> str:
-        return f"{self.prefill} {self.labels[outcome]}"
+    def answer(self, example: Demonstration) -> str:
+        return f"{self.prefill} {self.labels[example.outcome]}"
 
     def spellings(self) -> dict[str, tuple[str, ...]]:
         """Models change the case of a first letter freely."""
@@ -55,23 +55,33 @@ class LabelledQuestion:
 
 
 def label_question(question: Question, tells_apart: TellsApart) -> LabelledQuestion:
-    options: NamedOptions
+    return label_options(question, _named_options(question), tells_apart)
+
+
+def describe_question(question: Question, labels: Sequence[str] | None) -> str:
+    """The instructions, then a line for each option, which starts with its label or else with a dash."""
+    lines = list(_lines(_named_options(question)).values())
+    marks = [f"{label}:" for label in labels] if labels else ["-"] * len(lines)
+    listed = [f"{mark} {line}" for mark, line in zip(marks, lines, strict=True)]
+    return "\n".join([f"Question: {_instructions(question)}", "Options:", *listed])
+
+
+def _named_options(question: Question) -> NamedOptions:
     match question:
         case Choice():
-            options = {key: (key, description) for key, description in question.criteria.items()}
+            return {key: (key, description) for key, description in question.criteria.items()}
         case Score():
             levels = [(as_text(level).strip(), None) for level in question.criteria]
-            options = dict(zip(outcomes(question), levels, strict=True))
+            return dict(zip(outcomes(question), levels, strict=True))
         case Noul():
             sides = question.criteria or {}
-            options = {"true": ("Yes", sides.get("true")), "false": ("No", sides.get("false"))}
-    return label_options(question, options, tells_apart)
+            return {"true": ("Yes", sides.get("true")), "false": ("No", sides.get("false"))}
 
 
 def label_options(question: Question, options: NamedOptions, tells_apart: TellsApart) -> LabelledQuestion:
     """An answer is labelled by its own words. Letters stand in where those are blank, alike or unreadable."""
     labels = {outcome: name for outcome, (name, _) in options.items()}
-    listed = {outcome: f"{name}: {as_text(about)}" if about else name for outcome, (name, about) in options.items()}
+    listed = _lines(options)
     names = list(labels.values())
     tidy = all(name and name == name.strip() for name in names)
     if not (tidy and tells_apart(_PREFILLS[type(question)], [f" {name}" for name in names])):
@@ -79,5 +89,12 @@ def label_options(question: Question, options: NamedOptions, tells_apart: TellsA
         listed = {outcome: f"{labels[outcome]}: {line}" for outcome, line in listed.items()}
     elif isinstance(question, Noul) and listed == labels:
         listed = {}
-    instructions = as_text(question.instructions or _DEFAULT_INSTRUCTIONS[type(question)])
-    return LabelledQuestion(type(question), instructions, labels, listed)
+    return LabelledQuestion(type(question), _instructions(question), labels, listed)
+
+
+def _lines(options: NamedOptions) -> dict[str, str]:
+    return {outcome: f"{name}: {as_text(about)}" if about else name for outcome, (name, about) in options.items()}
+
+
+def _instructions(question: Question) -> str:
+    return as_text(question.instructions or _DEFAULT_INSTRUCTIONS[type(question)])

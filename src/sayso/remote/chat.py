@@ -1,0 +1,92 @@
+"""OpenAI's Chat Completions, which nearly every server speaks."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from openai.types.chat import ChatCompletion
+from pydantic import TypeAdapter
+
+from sayso.images import Image
+from sayso.remote.calls import Call, Manner, Position, Reply, SchemaSupport, counted
+from sayso.remote.contents import has_image, parts
+from sayso.remote.servers import Server
+from sayso.states import Turn
+
+# The SDK checks no reply, and later code relies on these.
+_LISTED = TypeAdapter(list[tuple[str, float]])
+
+
+class ChatSurface:
+    path = "/chat/completions"
+    has_logprobs = True
+    has_prefill = True
+    schema_supports: Sequence[SchemaSupport] = ("strict", "object")
+
+    def manners(self, server: Server) -> Sequence[Manner]:
+        greedy = {"temperature": 0}
+        # Ollama ignores the newer limit. OpenAI's reasoning models reject the older one, and a limit of a few tokens.
+        return [
+            Manner(greedy | server.thinking_off, hushes=True),
+            Manner(greedy, hushes=False),
+            Manner(greedy | server.thinking_off, True, "max_completion_tokens", fewest_tokens=16),
+            Manner({}, False, "max_completion_tokens", fewest_tokens=16),
+        ]
+
+    def body(self, call: Call, server: Server, schema_support: SchemaSupport) -> dict[str, Any]:
+        body: dict[str, Any] = {"messages": chat_messages(call.prompt.turns, call.prompt.images)}
+        if call.prompt.prefill:
+            body["messages"].append({"role": "assistant", "content": call.prompt.prefill})
+            body |= server.prefill
+        if call.top:
+            body |= {"logprobs": True, "top_logprobs": call.top}
+        if call.schema and schema_support == "strict":
+            schema = {"name": "answer", "strict": True, "schema": call.schema}
+            body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        elif call.schema and schema_support == "object":
+            body["response_format"] = {"type": "json_object"}
+        if call.thinking:
+            body |= server.thinking_on
+            if effort := call.thinking.effort or (None if server.thinking_on else "medium"):
+                body["reasoning_effort"] = effort
+        return body
+
+    def reply(self, body: dict[str, Any]) -> Reply:
+        completion: Any = ChatCompletion.construct(**body)
+        choice, usage = completion.choices[0], completion.usage
+        extras = choice.message.model_extra
+        filtered = "a content filter stopped the answer" if choice.finish_reason == "content_filter" else None
+        return Reply(
+            text=choice.message.content or "",
+            usage=counted(
+                usage and usage.prompt_tokens,
+                usage and usage.completion_tokens,
+                usage and usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens,
+                usage and usage.completion_tokens_details and usage.completion_tokens_details.reasoning_tokens,
+            ),
+            thinking=extras.get("reasoning_content") or extras.get("reasoning") or "",
+            positions=positions(choice.logprobs and choice.logprobs.content),
+            truncated=choice.finish_reason == "length",
+            refusal=choice.message.refusal or filtered,
+            body=body,
+        )
+
+
+def chat_messages(turns: Iterable[Turn], images: Sequence[Image]) -> list[dict[str, Any]]:
+    def content(text: str) -> object:
+        if not has_image(text):
+            return text
+        return parts(text, images, "text", lambda image: {"type": "image_url", "image_url": {"url": image.url}})
+
+    return [{"role": turn.role, "content": content(turn.content)} for turn in turns]
+
+
+def positions(logprobs: Iterable[Any] | None) -> list[Position]:
+    found = []
+    for generated in logprobs or ():
+        listed = [(rival.token, rival.logprob) for rival in generated.top_logprobs or ()]
+        if generated.token not in dict(listed):
+            listed.append((generated.token, generated.logprob))
+        # JSON has no minus infinity, so llama.cpp writes null.
+        measured = [(text, value) for text, value in listed if value is not None]
+        found.append(Position(generated.token, _LISTED.validate_python(measured)))
+    return found

@@ -1,0 +1,75 @@
+"""Anthropic's Messages."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from anthropic.types import Message
+
+from sayso.reads import Prompt
+from sayso.remote.calls import Call, Manner, Reply, SchemaSupport, counted
+from sayso.remote.contents import EncodedImage, parts
+from sayso.remote.servers import Server
+
+
+class MessagesSurface:
+    path = "/v1/messages"
+    has_logprobs = False
+    has_prefill = False
+    schema_supports: Sequence[SchemaSupport] = ("strict",)
+
+    def manners(self, server: Server) -> Sequence[Manner]:
+        off = {"thinking": {"type": "disabled"}} | (server.thinking_off if server.thinking_on else {})
+        return [Manner(off | {"temperature": 0}, hushes=True), Manner(off, hushes=True), Manner({}, hushes=False)]
+
+    def body(self, call: Call, server: Server, schema_support: SchemaSupport) -> dict[str, Any]:
+        body: dict[str, Any] = {"messages": _messages(call.prompt)}
+        if system := [turn.content for turn in call.prompt.turns if turn.role == "system"]:
+            body["system"] = "\n\n".join(system)
+        output: dict[str, Any] = {}
+        if call.schema and schema_support == "strict":
+            output["format"] = {"type": "json_schema", "schema": call.schema}
+        if call.thinking:
+            # Older models take only a budget, and newer ones only an effort.
+            budget = {"type": "enabled", "budget_tokens": call.thinking.budget_tokens}
+            adaptive = {"type": "adaptive", "display": "summarized"}
+            body |= server.thinking_on | {"thinking": budget if call.thinking.budget_tokens else adaptive}
+            if call.thinking.effort:
+                output["effort"] = call.thinking.effort
+        return body | ({"output_config": output} if output else {})
+
+    def reply(self, body: dict[str, Any]) -> Reply:
+        message: Any = Message.construct(**body)
+        usage = message.usage
+        cached = usage.cache_read_input_tokens or 0
+        return Reply(
+            text="".join(block.text for block in message.content if block.type == "text"),
+            usage=counted(
+                usage.input_tokens + cached + (usage.cache_creation_input_tokens or 0),
+                usage.output_tokens,
+                cached,
+                usage.output_tokens_details and usage.output_tokens_details.thinking_tokens,
+            ),
+            thinking="\n\n".join(block.thinking for block in message.content if block.type == "thinking"),
+            truncated=message.stop_reason in ("max_tokens", "model_context_window_exceeded"),
+            refusal="it gave no reason" if message.stop_reason == "refusal" else None,
+        )
+
+
+def _messages(prompt: Prompt) -> list[dict[str, Any]]:
+    """Anthropic caches only up to a marked block, so the last turn that opens with the question is cut after it."""
+    turns = [turn for turn in prompt.turns if turn.role != "system"]
+    messages = [{"role": turn.role, "content": _blocks(turn.content, prompt)} for turn in turns]
+    question = prompt.seams[0] if prompt.seams else ""
+    for turn, message in zip(reversed(turns), reversed(messages), strict=True):
+        if question and turn.role == "user" and turn.content.startswith(question):
+            marked = {"type": "text", "text": question, "cache_control": {"type": "ephemeral"}}
+            message["content"] = [marked, *_blocks(turn.content.removeprefix(question), prompt)]
+            break
+    return [message for message in messages if message["content"]]  # It rejects a blank turn.
+
+
+def _blocks(content: str, prompt: Prompt) -> list[dict[str, Any]]:
+    def image_block(image: EncodedImage) -> dict[str, Any]:
+        return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+
+    return parts(content, prompt.images, "text", image_block)
