@@ -18,6 +18,8 @@ from sayso.errors import (
 from sayso.evaluation.report import write_report
 from sayso.evaluation.results import Evaluation
 from sayso.evaluation.running import evaluate
+from sayso.fitting.results import FitResult
+from sayso.fitting.running import fit
 from sayso.questions import Choice, Example, Noul, Score
 from sayso.settings import ReasoningConfig
 
@@ -29,6 +31,7 @@ __all__ = [
     "DeadlineError",
     "Evaluation",
     "Example",
+    "FitResult",
     "InvalidQuestionError",
     "InvalidRequestError",
     "MalformedAnswerError",
@@ -48,5 +51,6 @@ __all__ = [
     "TruncatedAnswerError",
     "Usage",
     "evaluate",
+    "fit",
     "write_report",
 ]

@@ -15,6 +15,7 @@ from sayso.answers import Answer, ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer
 from sayso.content import as_text
 from sayso.evaluation.results import Evaluation
 from sayso.evaluation.tables import sections
+from sayso.fitting.results import FitResult
 
 _BAR_CELLS = 24
 _MOST_OPTIONS_SHOWN = 10
@@ -77,22 +78,45 @@ def show_evaluations(runs: Sequence[Evaluation]) -> None:
             console.print(f"\n{heading and heading + ': '}{printable(note)}", style="yellow")
 
 
+def show_fit(result: FitResult) -> None:
+    console = plain_console()
+    for question_id, question in result.questions.items():
+        (_, *headings), *lines = question.table()
+        table = Table(box=None, header_style="bold", pad_edge=False)
+        table.add_column(printable(question_id), overflow="fold")
+        for heading in headings:
+            table.add_column(heading, justify="right", no_wrap=True)
+        for line in lines:
+            table.add_row(*map(printable, line), style={"chosen": "bold cyan", "dropped": "dim"}.get(line[-1]))
+        console.print(table)
+        for certificate in question.certificates:
+            console.print(printable(certificate.summary), style="yellow" if certificate.threshold is None else "green")
+        console.print()
+    for note in result.notes:
+        console.print(printable(note), style="yellow")
+    console.print(
+        printable(f"Wrote {result.folder} from {result.rows} rows in {result.seconds:.0f} s."), soft_wrap=True
+    )
+
+
 @contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal, and a line now and then in a log. Nothing shows until there is work to do."""
+def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+    """A bar for each stage on a terminal, and a line now and then in a log. Nothing shows until there is work."""
     console = plain_console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     bar = Progress(*columns, console=console, speed_estimate_period=600, transient=True)
     logged_at = -float("inf")
 
-    def show(done: int, total: int) -> None:
+    def show(stage: str, done: int, total: int) -> None:
         nonlocal logged_at
         if console.is_terminal:
             if not bar.task_ids:
-                shown.enter_context(bar).add_task(printable(title), total=total, completed=done)
+                shown.enter_context(bar).add_task("")
+            if (bar.tasks[0].description, bar.tasks[0].total) != (printable(stage), total):
+                bar.reset(bar.task_ids[0], total=total, completed=done, description=printable(stage))
             bar.update(bar.task_ids[0], completed=done)
         elif done == total or time.monotonic() - logged_at > _SECONDS_BETWEEN_LOG_LINES:
-            console.print(f"{printable(title)}: {done}/{total} rows", soft_wrap=True)
+            console.print(f"{printable(stage)}: {done}/{total}", soft_wrap=True)
             logged_at = time.monotonic()
 
     with ExitStack() as shown:

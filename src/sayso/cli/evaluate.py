@@ -2,11 +2,12 @@
 
 import json
 from enum import StrEnum
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, cast, get_args
 
-from typer import Argument, Option
+from typer import Option
 
 from sayso.cli import options as shared
 from sayso.documents import write_text
@@ -23,7 +24,7 @@ PromptChoice = StrEnum("PromptChoice", get_args(PromptName))  # type: ignore[mis
 
 @shared.with_remote_options
 def evaluate_command(
-    data: Annotated[Path, Argument(help='JSON Lines of {"state": ..., "labels": {...}}. - is standard input.')],
+    data: shared.LabelledData,
     questions: shared.QuestionsFile = None,
     fitted: shared.Fitted = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help=f"{shared.MODEL_HELP} Repeat to compare.")] = None,
@@ -47,7 +48,7 @@ def evaluate_command(
 
     Stop it at any time: the same command carries on where it left off.
     """
-    from sayso.cli.display import progress_bar, show_evaluations
+    from sayso.cli.display import progress_bars, show_evaluations
 
     _check_outputs([report, predictions, store], inputs=[data, questions])
     asked = shared.read_questions(questions) if questions else None
@@ -64,7 +65,8 @@ def evaluate_command(
             fitted=fitted,
         )
         settings = parse_settings(options)
-        with progress_bar(str(fitted or f"{name or settings.base_url or settings.model} ({form})")) as show:
+        with progress_bars() as bars:
+            show = partial(bars, str(fitted or f"{name or settings.base_url or settings.model} ({form})"))
             runs.append(evaluate(rows, asked, limit=limit, store=store, fresh=fresh, on_progress=show, **options))
     if report:
         write_report(runs, report)

@@ -7,7 +7,7 @@ from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from sayso.documents import read_document
 from sayso.errors import InvalidRequestError, quote
@@ -40,6 +40,7 @@ Fitted = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
+LabelledData = Annotated[Path, Argument(help='JSON Lines of {"state": ..., "labels": {...}}. - is standard input.')]
 QuestionsFile = Annotated[
     Path | None, Option("--questions", "-q", metavar="FILE", help="A JSON or YAML file of questions.")
 ]

@@ -19,8 +19,6 @@ _MOST_MISTAKES = 10
 
 def write_report(evaluations: Evaluation | Sequence[Evaluation], path: str | os.PathLike[str]) -> None:
     """Several evaluations of the same questions are shown side by side. The report quotes the states of mistakes."""
-    from jinja2 import Environment, PackageLoader
-
     from sayso.evaluation import charts
     from sayso.evaluation.metrics import by_question
 
@@ -37,14 +35,20 @@ def write_report(evaluations: Evaluation | Sequence[Evaluation], path: str | os.
                 "figures": figures,
                 "reliability": charts.reliability_diagram(predictions),
                 "coverage": charts.coverage_chart(predictions),
-                "details": [] if key is None else [_details(each) for each in predictions],
+                "details": [] if key is None else [details(each) for each in predictions],
             }
         )
-    template = Environment(loader=PackageLoader("sayso.evaluation", "."), autoescape=True).get_template("report.html")
-    write_text(Path(path), template.render(runs=runs, parts=parts, colour=charts.colour))
+    write_text(Path(path), render_page("evaluation/report.html", runs=runs, parts=parts, colour=charts.colour))
 
 
-def _details(predictions: Sequence[Prediction]) -> dict[str, Any]:
+def render_page(template: str, **values: object) -> str:
+    from jinja2 import Environment, PackageLoader
+
+    return Environment(loader=PackageLoader("sayso", "."), autoescape=True).get_template(template).render(**values)
+
+
+def details(predictions: Sequence[Prediction]) -> dict[str, Any]:
+    """The confusion matrix and the most confident mistakes, as details.html takes them."""
     counts = Counter((_name(each, each.label), _name(each, each.answer)) for each in predictions)
     used = {name for pair in counts for name in pair}
     in_order = dict.fromkeys(_name(each, outcome) for each in predictions for outcome in each.probabilities)

@@ -1,6 +1,7 @@
 """Labelled rows, from JSON Lines or from Python, all checked before any model work."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,6 +20,7 @@ from sayso.settings import Settings
 from sayso.states import State
 
 _TRUTHS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
+_MARK = Noul()
 
 
 class JsonLines:
@@ -42,12 +44,16 @@ Data = str | os.PathLike[str] | JsonLines | Iterable[Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class LabelledRow:
-    """`labels` maps a question's id to its right outcome. A question with no label here is not scored."""
+    """`labels` maps a question's id to its right outcome. A question with no label here is not scored.
+
+    A `hard` row was picked for being hard, so it is no part of a random sample.
+    """
 
     place: str
     state: State
     rubric: Rubric
     labels: dict[str, str]
+    hard: bool = False
 
 
 def labelled_rows(
@@ -67,7 +73,7 @@ def labelled_rows(
             label_ids.update(map(str, record["labels"]))
             if labels := _labels(record["labels"], rubric.questions):
                 state = rubric.check_state(record.get("state"), record.get("messages"))
-                rows.append(LabelledRow(place, state, rubric, labels))
+                rows.append(LabelledRow(place, state, rubric, labels, _is_hard(record.get("hard"))))
     if not rows:
         found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "no row has labels"
         raise InvalidRequestError(f"nothing to score: {found}. Key each row's labels by the ids of the questions.")
@@ -94,13 +100,25 @@ def _labels(given: Mapping[str, Any], questions: Mapping[str, Question]) -> dict
     with located("labels"):
         refuse_misspelt_ids(given.keys(), questions.keys())
         for question_id, question in questions.items():
-            if given.get(question_id) is not None:
+            if not _is_blank(question, given.get(question_id)):
                 with located(question_id):
-                    labels[question_id] = _outcome(question, given[question_id])
+                    labels[question_id] = parse_label(question, given[question_id])
     return labels
 
 
-def _outcome(question: Question, label: object) -> str:
+def _is_blank(question: Question, label: object) -> bool:
+    """A spreadsheet exports a missing label as empty text, and a data frame as NaN."""
+    if isinstance(label, str):
+        return not label.strip() and label not in outcomes(question)
+    return label is None or (isinstance(label, float) and math.isnan(label))
+
+
+def _is_hard(mark: object) -> bool:
+    with located("hard"):
+        return not _is_blank(_MARK, mark) and parse_label(_MARK, mark) == "true"
+
+
+def parse_label(question: Question, label: object) -> str:
     """Labels are typed by people and exported by spreadsheets, so case, spaces and `1.0` for 1 are forgiven."""
     keys = outcomes(question)
     text = str(int(label) if isinstance(label, float) and label.is_integer() else label)

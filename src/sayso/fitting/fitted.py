@@ -8,7 +8,7 @@ from typing import Any
 from sayso.errors import InvalidQuestionError, InvalidRequestError, located, quote
 from sayso.examples import Demonstration, demonstrations
 from sayso.fitting.heads import Head
-from sayso.fitting.sources import PinnedModel, Stored
+from sayso.fitting.sources import PinnedModel, Stored, full_name
 from sayso.prompts import formats, v1
 from sayso.prompts.labelling import label_question
 from sayso.questions import Choice, Question
@@ -53,6 +53,8 @@ class Fitted:
         recorded = self.settings.model_dump(exclude={"digest"})
         chosen = {name: getattr(given, name) for name in recorded if name in given.model_fields_set}
         chosen = {name: value for name, value in chosen.items() if value != "auto"}
+        if "embedder" in chosen:
+            chosen["embedder"] = full_name(given.embedder)
         same_weights = self._is_same_model(chosen.get("model", self.settings.model), chosen.get("revision"))
         for name, value in chosen.items():
             is_model = name in ("model", "revision")

@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sayso.fitting.sources import Source, Vector
+from sayso.readouts.shortlist import SIMILARITY_SCALE
 from sayso.scoring import Decision, softmax
 
 Array = NDArray[Any]
 
-# Turns a cosine into a logit. It is the scale at which sentence embedders are trained.
-SIMILARITY_SCALE = 20
 # A switch fades in over about this much cosine, so that rounding can never make a probability jump.
 _FADE = 0.015
 _LEAST_PROBABILITY = 1e-12
@@ -97,7 +96,7 @@ class Head:
     def sources(self) -> list[Source]:
         return list(dict.fromkeys(part.source for part in (*self.terms, self.newcomers, self.neighbourhood) if part))
 
-    def decide(self, vectors: Mapping[Source, Vector], readout: Sequence[float] | None) -> Decision:
+    def decide(self, vectors: Mapping[Source, Vector], readout: Sequence[float] | Array | None) -> Decision:
         logits = self.bias + sum(term.logits(vectors[term.source]) for term in self.terms)
         if readout is not None:
             logits = logits + self.readout_weight * log_probabilities(readout)
@@ -109,7 +108,8 @@ class Head:
         if self.thresholds is None:
             return Decision(probabilities.tolist())
         threshold = self.thresholds[probabilities.argmax()]
-        return Decision(probabilities.tolist(), familiar and threshold is not None and max(probabilities) >= threshold)
+        sure = threshold is not None and float(probabilities.max()) >= threshold
+        return Decision(probabilities.tolist(), familiar and sure)
 
 
 def log_probabilities(probabilities: Sequence[float] | Array) -> Array:

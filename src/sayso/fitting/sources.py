@@ -33,9 +33,8 @@ class PinnedModel(Stored):
     @classmethod
     def find(cls, name: str, revision: str | None = None) -> "PinnedModel":
         folder = model_folder(name, revision)
-        if Path(name).expanduser().is_dir():
-            return cls(name=str(folder.resolve()), revision=None, digest=_weights_digest(folder))
-        return cls(name=name, revision=folder.name, digest=_weights_digest(folder))
+        commit = None if Path(name).expanduser().is_dir() else folder.name
+        return cls(name=full_name(name), revision=commit, digest=_weights_digest(folder))
 
     def checked_folder(self) -> Path:
         folder = model_folder(self.name, self.revision)
@@ -68,6 +67,12 @@ class HiddenSource(Stored):
     before_state: str
     prefill: str
 
+    def blocks(self, length: int) -> dict[int, list[slice]]:
+        """Where each depth's two pooled states lie in a vector of that length."""
+        width = length // (2 * len(self.depths))
+        slices = [slice(start, start + width) for start in range(0, length, width)]
+        return {depth: slices[2 * index : 2 * index + 2] for index, depth in enumerate(self.depths)}
+
 
 Source = Annotated[WordSource | EmbedderSource | HiddenSource, Field(discriminator="kind")]
 Vector = Any
@@ -97,6 +102,12 @@ def open_extractor(source: Source, settings: Settings) -> Extractor:
         return Embedder(str(folder), pick_device(settings.device), settings.max_prompt_tokens)
     own = settings.model_copy(update={"model": source.model.name, "precision": source.precision})
     return HiddenStates(folder, own, source.depths, source.instruction, source.before_state, source.prefill)
+
+
+def full_name(model: str) -> str:
+    """A name that means the same in any working directory."""
+    folder = Path(model).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else model
 
 
 def feature_text(state: State) -> str:

@@ -22,6 +22,8 @@ from sayso.local.vision import Vision
 from sayso.local.work import Runner
 from sayso.settings import Precision
 
+DTYPES: dict[Precision, torch.dtype] = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
 
 @dataclass(frozen=True)
 class LoadedModel:
@@ -46,7 +48,7 @@ def pick_device(name: str) -> torch.device:
 def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
     """Most CPUs emulate bfloat16, many times slower than float32. Float16 overflows in some models."""
     if precision != "auto":
-        return {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}[precision]
+        return DTYPES[precision]
     native = device.type == "mps" or (device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8)
     return torch.bfloat16 if native else torch.float32
 

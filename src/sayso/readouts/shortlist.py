@@ -10,7 +10,7 @@ from sayso.examples import Demonstration
 from sayso.prompts import formats
 from sayso.prompts.labelling import TellsApart, label_options
 from sayso.prompts.turns import state_text
-from sayso.questions import Choice
+from sayso.questions import Choice, Question
 from sayso.readouts.plans import Plan
 from sayso.reads import LabelRead, Scores, SimilarityRead
 from sayso.scoring import softmax
@@ -18,7 +18,7 @@ from sayso.states import State
 
 _SHORTLIST = 8
 # Turns a cosine into a logit. It is the scale at which sentence embedders are trained.
-_SIMILARITY_SCALE = 20
+SIMILARITY_SCALE = 20
 _NONE_OF_THESE = "none of these"
 _CATCH_ALL_NAME = re.compile(
     r"others?|none( of .*)?|unknown|misc(ellaneous)?|general|n/?a|not applicable|out of scope|oos|off topic"
@@ -44,12 +44,12 @@ class ShortlistReadout:
         self._temperature = temperature
         self._tells_apart = tells_apart
         self._names = _spoken_names(list(question.criteria))
-        self._catch_alls = sorted(key for key in question.criteria if self._is_catch_all(key))[:2]
+        self._catch_alls = sorted(key for key in question.criteria if is_catch_all(question, key))[:2]
         self._candidates = self._candidate_texts()
 
     def plan(self, state: State) -> Plan[list[float]]:
         (similarities,) = yield [SimilarityRead(state_text(state), self._candidates)]
-        priors = {key: _SIMILARITY_SCALE * similarity for key, similarity in similarities.items()}
+        priors = {key: SIMILARITY_SCALE * similarity for key, similarity in similarities.items()}
         # Nothing resembles "other", so it starts level with the best option, and the model alone decides.
         priors |= dict.fromkeys(self._catch_alls, max(priors.values()))
         shortlist = self._best(priors, _SHORTLIST)
@@ -79,21 +79,26 @@ class ShortlistReadout:
         ordinary = [key for key in scores if key in self._candidates]
         return sorted(ordinary, key=lambda key: (-scores[key], key))[:count]
 
-    def _is_catch_all(self, key: str) -> bool:
-        name, description = re.sub(r"[_-]", " ", key), as_text(self._question.criteria[key] or "")
-        return bool(_CATCH_ALL_NAME.fullmatch(name.lower()) or _CATCH_ALL_DESCRIPTION.match(description.lower()))
-
     def _candidate_texts(self) -> dict[str, tuple[str, ...]]:
-        texts = {
-            key: [f"{self._names[key]}: {as_text(description)}" if description else self._names[key]]
-            for key, description in sorted(self._question.criteria.items())
-            if key not in self._catch_alls
-        }
+        described = sorted(zip(self._question.criteria, option_texts(self._question), strict=True))
+        texts = {key: [text] for key, text in described if key not in self._catch_alls}
         # A state is more like any example than like a name, so examples would favour the options that have them.
         if texts.keys() <= {example.outcome for example in self._examples}:
             for example in self._examples:
                 texts.get(example.outcome, []).append(state_text(example.state))
         return {key: tuple(each) for key, each in texts.items()}
+
+
+def is_catch_all(question: Choice, key: str) -> bool:
+    name, description = re.sub(r"[_-]", " ", key), as_text(question.criteria[key] or "")
+    return bool(_CATCH_ALL_NAME.fullmatch(name.lower()) or _CATCH_ALL_DESCRIPTION.match(description.lower()))
+
+
+def option_texts(question: Question) -> list[str]:
+    """Each option of a choice in words, for an embedder. Other questions have none."""
+    options = question.criteria if isinstance(question, Choice) else {}
+    names = _spoken_names(list(options))
+    return [f"{names[key]}: {as_text(about)}" if about else names[key] for key, about in options.items()]
 
 
 def _spoken_names(keys: Sequence[str]) -> dict[str, str]:

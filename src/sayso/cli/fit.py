@@ -1,0 +1,98 @@
+"""`sayso fit`: from labelled rows to a folder that answers quickly, with a known error rate."""
+
+import re
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, cast, get_args
+
+from typer import Option
+
+from sayso.cli import options as shared
+from sayso.errors import InvalidRequestError, quote
+from sayso.fitting.bounds import EVERY_ANSWER
+from sayso.fitting.choices import DEFAULT_BUDGET, Feature
+from sayso.fitting.running import fit
+
+# typer takes a Literal only for an option that is given once.
+FeatureChoice = StrEnum("FeatureChoice", get_args(Feature))  # type: ignore[misc]
+
+_NUMBER = r"\d*\.?\d+(?:e-?\d+)?"
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+
+
+def fit_command(
+    data: shared.LabelledData,
+    output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write, for --fitted.")],
+    questions: shared.QuestionsFile = None,
+    max_error: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[ANSWER=]RATE", help="Certify that accepted answers are wrong at most this often. May be repeated."
+        ),
+    ] = None,
+    budget: Annotated[
+        str, Option(metavar="TIME", help="How long to search: 90s, 5m or 1h.")
+    ] = f"{DEFAULT_BUDGET / 60:g}m",
+    features: Annotated[list[FeatureChoice] | None, Option(help="Try only this kind. May be repeated.")] = None,
+    model: shared.Model = None,
+    hidden_model: Annotated[str | None, Option(metavar="NAME", help="The model whose hidden states are tried.")] = None,
+    revision: shared.Revision = None,
+    prompt: shared.Prompt = "auto",
+    embedder: shared.Embedder = None,
+    device: shared.Device = "auto",
+    precision: shared.ModelPrecision = "auto",
+    store: Annotated[
+        Path | None, Option(metavar="FILE", help="Where features are kept. Default: ~/.cache/sayso/features.sqlite.")
+    ] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Fit a fast, calibrated head for each question to labelled rows.
+
+    \b
+    sayso fit tickets.jsonl --questions questions.yaml -o tickets.fit
+    sayso fit tickets.jsonl -q questions.yaml -o tickets.fit --max-error 0.05 --max-error safe=0.01
+
+    Stop it at any time: the same command carries on where it left off.
+    """
+    from sayso.cli.display import progress_bars, show_fit
+
+    with progress_bars() as show:
+        result = fit(
+            data,
+            shared.read_questions(questions) if questions else None,
+            output,
+            max_error=_rates(max_error or []),
+            budget=_seconds(budget),
+            features=cast(list[Feature], list(map(str, features or FeatureChoice))),
+            hidden_model=hidden_model,
+            store=store,
+            on_progress=show,
+            model=model,
+            revision=revision,
+            prompt=prompt,
+            embedder=embedder,
+            device=device,
+            precision=precision,
+        )
+    if as_json:
+        sys.stdout.buffer.write(result.model_dump_json().encode() + b"\n")
+    else:
+        show_fit(result)
+
+
+def _rates(values: list[str]) -> dict[str, float]:
+    rates = {}
+    for value in values:
+        if not (match := re.fullmatch(rf"(?:(.+)=)?\s*({_NUMBER})\s*(%?)", value.strip())):
+            raise InvalidRequestError(f"--max-error: got {quote(value)}. Write 0.05, 5% or ANSWER=0.01.")
+        if (target := (match[1] or EVERY_ANSWER).strip()) in rates:
+            raise InvalidRequestError(f"--max-error: {quote(value)} bounds the same answers as another. Give only one.")
+        rates[target] = float(match[2]) / (100 if match[3] else 1)
+    return rates
+
+
+def _seconds(budget: str) -> float:
+    if not (match := re.fullmatch(rf"({_NUMBER})\s*({'|'.join(_SECONDS_IN)})", budget.strip().lower())):
+        raise InvalidRequestError(f"--budget: got {quote(budget)}. Write 90s, 5m or 1h.")
+    return float(match[1]) * _SECONDS_IN[match[2]]

@@ -1,0 +1,112 @@
+"""Thresholds whose error rate is proven on held-out rows: Learn then Test, with exact binomial tests in order."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import binom
+
+from sayso.fitting.heads import Array
+
+RISK = 0.05
+"""The chance that any of a question's bounds is certified though it does not hold."""
+_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """For each row, the answer given, its probability, and whether it was wrong."""
+
+    answers: Array
+    confidences: Array
+    wrong: Array
+
+    @classmethod
+    def of(cls, probabilities: Array, labels: Array) -> "Outcomes":
+        answers = probabilities.argmax(axis=1)
+        return cls(answers, probabilities.max(axis=1), answers != labels)
+
+    def where(self, kept: Array) -> "Outcomes":
+        return Outcomes(self.answers[kept], self.confidences[kept], self.wrong[kept])
+
+    def count(self, threshold: float) -> tuple[int, int]:
+        """How many are accepted at `threshold`, and how many of those are wrong."""
+        accepted = self.confidences >= threshold
+        return int(accepted.sum()), int(self.wrong[accepted].sum())
+
+
+@dataclass(frozen=True)
+class Proof:
+    """Of one bound, set for `answer` or for the rest, which covers `answers`.
+
+    With no threshold, the counts are those of the test that failed.
+    """
+
+    answer: int | None
+    answers: list[int]
+    max_error: float
+    threshold: float | None
+    accepted: int
+    wrong: int
+    accepted_needed: int | None
+
+
+def rows_needed(max_error: float, bounds: int = 1) -> int:
+    """The fewest accepted answers that prove `max_error`, if none is wrong."""
+    return math.ceil(math.log(RISK / bounds) / math.log1p(-max_error))
+
+
+def certify(
+    bounds: Mapping[int | None, float], count: int, training: Outcomes, held: Outcomes, held_rows: int
+) -> list[Proof]:
+    """`bounds` has a rate for single answers, and under None for the rest of the `count` answers together.
+
+    `training` is out of fold. It sets which thresholds are tested, and in which order, before `held` is looked at.
+    """
+    proofs = []
+    for answer, max_error in bounds.items():
+        answers = [each for each in range(count) if each not in bounds] if answer is None else [answer]
+        scale = held_rows / max(1, len(training.answers))
+        earlier, unseen = (rows.where(np.isin(rows.answers, answers)) for rows in (training, held))
+        risk = RISK / len(bounds)
+        thresholds = _test_order(earlier, scale, max_error, risk)
+        passed = None
+        for threshold in thresholds:
+            # Stopping at the first failure is what lets every test use the whole risk.
+            if not _proves(*unseen.count(threshold), max_error, risk):
+                break
+            passed = threshold
+        accepted, wrong = unseen.count(thresholds[0] if passed is None else passed)
+        needed = None if passed is not None else _accepted_needed(accepted, wrong, max_error, risk)
+        proofs.append(Proof(answer, answers, max_error, passed, accepted, wrong, needed))
+    return proofs
+
+
+def _proves(accepted: int, wrong: int, max_error: float, risk: float) -> bool:
+    return bool(binom.cdf(wrong, accepted, max_error) <= risk)
+
+
+def _test_order(training: Outcomes, scale: float, max_error: float, risk: float) -> list[float]:
+    """From strict to lax, starting at the one most likely to pass. A stricter one would accept too few to prove it."""
+    quantiles = np.quantile(training.confidences if len(training.answers) else [0.0], np.linspace(0, 1, _STEPS)[1:-1])
+    thresholds = sorted({0.0, *map(float, quantiles)}, reverse=True)
+
+    def chance(threshold: float) -> float:
+        accepted, wrong = training.count(threshold)
+        # A tenth is taken off, since the held rows may well have fewer above the threshold than expected.
+        expected = int(0.9 * accepted * scale)
+        allowed = binom.ppf(risk, expected, max_error) - 1 if expected else -1
+        return float(binom.cdf(allowed, expected, (wrong + 0.5) / (accepted + 1)))
+
+    # Of equals, the laxest. If none seems to have enough rows, that is the one that accepts them all.
+    first = max(reversed(range(len(thresholds))), key=lambda index: round(chance(thresholds[index]), 3))
+    return thresholds[first:]
+
+
+def _accepted_needed(accepted: int, wrong: int, max_error: float, risk: float) -> int | None:
+    """How many accepted answers would prove the bound at the rate seen, or None if that rate is too high."""
+    rate = wrong / max(1, accepted)
+    sizes = np.arange(accepted + 1, math.ceil(100 / max_error) + accepted)
+    enough = sizes[binom.cdf(np.floor(rate * sizes), sizes, max_error) <= risk]
+    return int(enough[0]) if len(enough) else None
