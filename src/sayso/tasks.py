@@ -7,11 +7,14 @@ import asyncio
 from collections.abc import Generator
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 Task = Generator[Future[Any], Any, T]
+
+_running: ContextVar[Future[Any] | None] = ContextVar("running", default=None)
 
 
 @dataclass
@@ -39,6 +42,12 @@ def wait(future: Future[T]) -> T:
         future.cancel()  # Has an effect only after an interrupt, such as Ctrl-C.
 
 
+def stop_if_cancelled() -> None:
+    """For a task to call during long work between two waits, which cancelling would otherwise not reach."""
+    if (outcome := _running.get()) is not None and outcome.cancelled():
+        raise CancelledError
+
+
 def finish(future: Future[T], result: T) -> None:
     with suppress(InvalidStateError):  # Its owner may have cancelled it meanwhile.
         future.set_result(result)
@@ -50,6 +59,7 @@ def fail(future: Future[Any], error: Exception) -> None:
 
 
 def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> None:
+    outer = _running.set(outcome)
     try:
         failure = None if finished is None else finished.exception()
         awaited = task.throw(failure) if failure else task.send(None if finished is None else finished.result())
@@ -62,3 +72,5 @@ def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> 
     else:
         outcome.add_done_callback(lambda _: awaited.cancel())
         awaited.add_done_callback(lambda _: _resume(task, outcome, awaited))
+    finally:
+        _running.reset(outer)

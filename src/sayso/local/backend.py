@@ -21,7 +21,7 @@ from sayso.local.work import Branch, BranchLogits, JobResult
 from sayso.reads import LabelRead, Notes, Prompt, Read, Result, Scores, SimilarityRead, Text, TextRead
 from sayso.scoring import log_sum_exp
 from sayso.settings import Settings
-from sayso.tasks import Task
+from sayso.tasks import Task, stop_if_cancelled
 
 if TYPE_CHECKING:
     from sayso.local.embedder import Embedder
@@ -168,6 +168,7 @@ class LocalSession:
         return self._readings
 
     def _encode(self, read: LabelRead) -> _EncodedRead:
+        stop_if_cancelled()
         with located("questions", read.question_id):
             prompt = self._encode_prompt(read.prompt)
             tree = self._backend.label_tree(prompt.ending, tuple(read.labels.values()), read.prompt.exact)

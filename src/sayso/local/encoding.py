@@ -93,7 +93,8 @@ class ChatEncoder:
         return self.encode(Prompt(_PROBE_TURNS, prefill)).ending
 
     def tokenize(self, texts: Sequence[str]) -> list[Tokens]:
-        encodings = (self._tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
+        # Unlike `encode`, this lets other threads run meanwhile, a server's event loop among them.
+        encodings = (self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids for text in texts)
         return [tuple(map(self._model_ids.__getitem__, ids)) for ids in encodings]
 
     def decode(self, tokens: Tokens) -> str:
