@@ -73,7 +73,7 @@ def verdict(answer):
 
 def measure(answer_all, warm_up, rows):
     """A row that fails counts as wrong, and as decided."""
-    answer_all([warm_up])
+    answer_all([row["state"] for row in warm_up])
     start = time.perf_counter()
     responses = answer_all([row["state"] for row in rows])
     seconds = time.perf_counter() - start
@@ -101,14 +101,16 @@ def main():
     training = read_rows(arguments.data, arguments.set, "train")[::-1]
     rows = read_rows(arguments.data, arguments.set, arguments.split)[: arguments.rows]
     questions = rows[0]["questions"]
-    examples = {key: balanced_examples(training[1:], key, arguments.examples) for key in questions}
+    # Enough to put every question's prefix into the cache, in each of the server's slots if there is one question.
+    warm_up = training[: max(1, CALLS_AT_ONCE // len(questions))]
+    examples = {key: balanced_examples(training[len(warm_up) :], key, arguments.examples) for key in questions}
     print("| Client | Decisions a second | Accuracy | Failed rows | Prompt tokens | Reused | Generated |")
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
         gguf = arguments.gguf or write_gguf(MODEL, Path(folder) / "model.gguf")
         for name in arguments.contenders:
             with llama_server(gguf) as url:
-                cells = measure(CONTENDERS[name](url, questions, examples), training[0]["state"], rows)
+                cells = measure(CONTENDERS[name](url, questions, examples), warm_up, rows)
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

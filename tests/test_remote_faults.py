@@ -45,6 +45,14 @@ def failing(status, body, only="", **headers):
     return intercept
 
 
+def held(gate, only=""):
+    def intercept(received):
+        if only in json.dumps(received.body):
+            gate.wait()
+
+    return intercept
+
+
 def chat_reply(content=None, finish_reason="stop", logprobs=None, **message):
     choice = {"message": {"content": content, **message}, "finish_reason": finish_reason, "logprobs": logprobs}
     return {"choices": [choice]}
@@ -151,6 +159,7 @@ MESSAGE = {"content": [{"type": "text", "text": '{"no'}], "usage": {"input_token
         (None, chat_reply(refusal="I cannot"), RefusalError),
         (None, chat_reply(finish_reason="content_filter"), RefusalError),
         (None, chat_reply('{"noul": 0.', "length"), TruncatedAnswerError),
+        (None, chat_reply('<think>Perhaps {"noul": 0}, but', "length"), TruncatedAnswerError),
         ("responses", RESPONSE_REFUSAL, RefusalError),
         ("responses", RESPONSE_CUT, TruncatedAnswerError),
         ("messages", MESSAGE | {"stop_reason": "refusal"}, RefusalError),
@@ -175,7 +184,7 @@ def test_a_prompt_that_is_too_long_is_the_callers_mistake_and_changes_nothing(se
 
 @pytest.mark.parametrize("sync_sdk", [False, True])
 def test_concurrency_is_bounded_across_questions_and_states(serving, gate, sync_sdk):
-    stub = serving(intercept=lambda _: gate.wait() and None)
+    stub = serving(intercept=held(gate))
     where = {"client": openai.OpenAI(base_url=stub.url, api_key="k")} if sync_sdk else {"base_url": stub.url}
     with SystemOneClient(max_concurrency=7, **where) as client:
         answers = []
@@ -191,9 +200,7 @@ def test_concurrency_is_bounded_across_questions_and_states(serving, gate, sync_
 
 @pytest.mark.parametrize("sync_sdk", [False, True])
 def test_a_deadline_keeps_the_answers_that_came_in_time(serving, gate, sync_sdk):
-    stub = serving(
-        intercept=lambda received: (("number 1" in json.dumps(received.body) and gate.wait()) and None) or None
-    )
+    stub = serving(intercept=held(gate, only="number 1"))
     where = {"client": openai.OpenAI(base_url=stub.url, api_key="k")} if sync_sdk else {"base_url": stub.url}
     with (
         SystemOneClient(deadline=2, **where) as client,
@@ -204,7 +211,7 @@ def test_a_deadline_keeps_the_answers_that_came_in_time(serving, gate, sync_sdk)
 
 
 def test_cancelling_sends_no_more_calls_and_closing_fails_the_rest(serving, gate):
-    stub = serving(intercept=lambda _: gate.wait() and None)
+    stub = serving(intercept=held(gate))
 
     async def run():
         client = AsyncSystemOneClient(base_url=stub.url, max_concurrency=1)
@@ -240,9 +247,9 @@ def test_a_server_that_is_down_is_tried_again_later(serving):
 
 
 def test_no_server(sayso):
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        url = f"http://127.0.0.1:{held.getsockname()[1]}"
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{closed.getsockname()[1]}"
         status, _, error = sayso("ask", "Late", "--noul", "Urgent?", "--base-url", url)
     assert (status, error.count("\n")) == (1, 1)
     assert error.startswith(f"sayso: cannot reach {url}/v1")
@@ -369,6 +376,14 @@ def test_a_providers_key_goes_to_the_url_that_the_environment_pairs_it_with(serv
     with SystemOneClient(openai.OpenAI(base_url=stub.url)) as client:
         client.system_one(TICKET, ONE)
     assert {each.headers["authorization"] for each in stub.received} == {f"Bearer {KEY}"}
+
+
+def test_an_admin_key_is_never_sent(serving, monkeypatch):
+    stub = serving()
+    monkeypatch.setenv("OPENAI_ADMIN_KEY", KEY)
+    with SystemOneClient(openai.OpenAI(base_url=stub.url)) as client, pytest.raises(ProviderError, match="api_key"):
+        client.system_one(TICKET, ONE)
+    assert stub.received == []
 
 
 def test_a_redirect_is_not_followed(serving):

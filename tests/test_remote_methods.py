@@ -365,6 +365,13 @@ def test_labels_are_scored_after_native_reasoning(serving, kind):
     assert response.choices["team"].probabilities["billing"] == pytest.approx(2 / 3)
 
 
+@pytest.mark.parametrize(("kind", "limit"), [(stubs.OpenAIChat, 50), (stubs.OpenAIReasoning, 50 + 4096)])
+def test_only_a_model_that_cannot_stop_thinking_gets_more_than_its_budget(serving, kind, limit):
+    stub = serving(kind, writes=[STATED])
+    stub.client(reasoning=ReasoningConfig(budget_tokens=50)).system_one(TICKET, ONE)
+    assert stub.calls[0].get("max_tokens", stub.calls[0].get("max_completion_tokens")) == limit
+
+
 def test_thinking_left_in_the_text_is_not_the_answer(serving):
     stub = serving(writes=['<think>Is it {"noul": 0}?</think>\n{"noul": 1}'])
     response = stub.client(method="structured").system_one(TICKET, {"urgent": URGENT})
@@ -401,7 +408,7 @@ def test_a_choice_of_one_costs_no_call(serving):
 PASSED = {
     "team": {"type": "choice", "choice": "billing", "probabilities": {"technical": 0.3, "billing": 0.7}},
     "anger": {"type": "score", "probabilities": {"0": 0.1, "1": 0.2, "2": 0.7}},
-    "urgent": {"type": "noul", "noul": 0.9},
+    "urgent": {"type": "noul", "noul": 0.9, "x_missing_labels": ["false"]},
 }
 
 
@@ -413,6 +420,7 @@ def test_passthrough_sends_all_the_questions_at_once(serving):
     assert response.choices["team"].probabilities == {"billing": 0.7, "technical": 0.3}
     assert (response.scores["anger"].score, response.nouls["urgent"].noul) == pytest.approx((1.6, 0.9))
     assert (response.method, response.usage.input_tokens) == ("systemone", 90)
+    assert response.nouls["urgent"].missing_labels == ("false",)
 
 
 def test_passthrough_does_not_drop_examples_in_silence(serving):

@@ -59,7 +59,8 @@ class JsonReadout:
         try:
             return self.question.parse(text.said)
         except MalformedAnswerError:
-            if not text.truncated:
+            is_prose = text.said.strip() and "{" not in text.said
+            if is_prose or not text.truncated:
                 raise
         raise TruncatedAnswerError(
             "the reply reached its limit of tokens before the answer ended. Raise the reasoning's budget_tokens, or "

@@ -99,7 +99,9 @@ class RemoteSession:
 
         backend = self._backend
         assert backend.listing is not None
-        results, usage = await decide(backend.connection, backend.listing, reads, backend.settings.extra_body)
+        results, usage = await decide(
+            backend.connection, backend.listing, reads, backend.settings.extra_body, self._notes
+        )
         self._spent.append(usage)
         return results
 

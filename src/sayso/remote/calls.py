@@ -48,13 +48,14 @@ class Reply:
 class Manner:
     """One way of asking for a short, repeatable answer. Models differ in which they accept.
 
-    `fields` are sent unless thinking is asked for, and `hushes` says whether they switch it off.
+    `fields` are sent unless thinking is asked for. A model that accepts no better manner than one that `thinks`
+    is taken to think whether asked to or not.
     """
 
     fields: Fields
-    hushes: bool
     limit_field: str = "max_tokens"
     fewest_tokens: int = 1
+    thinks: bool = False
 
 
 class Surface(Protocol):

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from openai.types.chat import ChatCompletion
+from openai.types.chat import ChatCompletion, ChatCompletionMessage
 from pydantic import TypeAdapter
 
 from sayso.images import Image
 from sayso.remote.calls import Call, Manner, Position, Reply, SchemaSupport, counted
 from sayso.remote.contents import has_image, parts
-from sayso.remote.servers import Server
+from sayso.remote.servers import OTHER, Server
 from sayso.states import Turn
 
 # The SDK checks no reply, and later code relies on these.
@@ -26,10 +26,10 @@ class ChatSurface:
         greedy = {"temperature": 0}
         # Ollama ignores the newer limit. OpenAI's reasoning models reject the older one, and a limit of a few tokens.
         return [
-            Manner(greedy | server.thinking_off, hushes=True),
-            Manner(greedy, hushes=False),
-            Manner(greedy | server.thinking_off, True, "max_completion_tokens", fewest_tokens=16),
-            Manner({}, False, "max_completion_tokens", fewest_tokens=16),
+            Manner(greedy | server.thinking_off),
+            Manner(greedy),
+            Manner(greedy | server.thinking_off, "max_completion_tokens", fewest_tokens=16),
+            Manner({}, "max_completion_tokens", fewest_tokens=16, thinks=True),
         ]
 
     def body(self, call: Call, server: Server, schema_support: SchemaSupport) -> dict[str, Any]:
@@ -46,17 +46,18 @@ class ChatSurface:
             body["response_format"] = {"type": "json_object"}
         if call.thinking:
             body |= server.thinking_on
-            if effort := call.thinking.effort or (None if server.thinking_on else "medium"):
+            if effort := call.thinking.effort or ("medium" if server is OTHER else None):
                 body["reasoning_effort"] = effort
         return body
 
     def reply(self, body: dict[str, Any]) -> Reply:
         completion: Any = ChatCompletion.construct(**body)
         choice, usage = completion.choices[0], completion.usage
-        extras = choice.message.model_extra
+        message = choice.message or ChatCompletionMessage(role="assistant")  # Gemini, if thinking took every token.
+        extras = message.model_extra or {}
         filtered = "a content filter stopped the answer" if choice.finish_reason == "content_filter" else None
         return Reply(
-            text=choice.message.content or "",
+            text=message.content or "",
             usage=counted(
                 usage and usage.prompt_tokens,
                 usage and usage.completion_tokens,
@@ -66,7 +67,7 @@ class ChatSurface:
             thinking=extras.get("reasoning_content") or extras.get("reasoning") or "",
             positions=positions(choice.logprobs and choice.logprobs.content),
             truncated=choice.finish_reason == "length",
-            refusal=choice.message.refusal or filtered,
+            refusal=message.refusal or filtered,
             body=body,
         )
 

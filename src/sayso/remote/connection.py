@@ -11,7 +11,7 @@ from typing import Any
 
 from sayso.content import as_text
 from sayso.errors import InvalidRequestError, PromptTooLongError, ProviderError, SaysoError, first_line
-from sayso.remote.sdks import callers_sdk, own_sdk
+from sayso.remote.sdks import OPENAI, callers_sdk, own_sdk
 from sayso.settings import Settings
 from sayso.tasks import LoopBound
 
@@ -39,8 +39,12 @@ class Connection:
         self._threads = ThreadPoolExecutor(settings.max_concurrency, "sayso-call")
         # A redirect would take the state, and some kinds of key, to wherever the server says.
         self._options: dict[str, Any] = {"headers": self.sdk.headers, "follow_redirects": False}
-        if settings.deadline is not None:
-            self._options["timeout"] = settings.deadline  # A thread cannot be cancelled, so it has to give up too.
+        if self.sdk.provider is OPENAI:
+            self._options["security"] = {"bearer_auth": True}  # As its own methods do: never the admin key.
+        if settings.deadline and not self._is_async:
+            # A thread cannot be cancelled, so it has to give up too.
+            own_timeout = getattr(self.sdk.client.timeout, "read", self.sdk.client.timeout)
+            self._options["timeout"] = min(settings.deadline, own_timeout or settings.deadline)
 
     @property
     def root(self) -> str:
@@ -65,7 +69,7 @@ class Connection:
             yield
         except (AttributeError, LookupError, TypeError, ValueError):
             raise ProviderError(
-                f"{self.sdk.address} sent a reply of an unexpected shape. Check the base URL, and api=."
+                f"{self.sdk.address} sent a reply of an unexpected shape. Check the base URL, and api=.", 200
             ) from None
 
     async def _call(self, method: Callable[..., Any], path: str, **arguments: object) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from anthropic.types import Message
 from sayso.reads import Prompt
 from sayso.remote.calls import Call, Manner, Reply, SchemaSupport, counted
 from sayso.remote.contents import EncodedImage, parts
-from sayso.remote.servers import Server
+from sayso.remote.servers import OTHER, Server
 
 
 class MessagesSurface:
@@ -18,8 +18,8 @@ class MessagesSurface:
     schema_supports: Sequence[SchemaSupport] = ("strict",)
 
     def manners(self, server: Server) -> Sequence[Manner]:
-        off = {"thinking": {"type": "disabled"}} | (server.thinking_off if server.thinking_on else {})
-        return [Manner(off | {"temperature": 0}, hushes=True), Manner(off, hushes=True), Manner({}, hushes=False)]
+        off = {"thinking": {"type": "disabled"}} | ({} if server is OTHER else server.thinking_off)
+        return [Manner(off | {"temperature": 0}), Manner(off), Manner({}, thinks=True)]
 
     def body(self, call: Call, server: Server, schema_support: SchemaSupport) -> dict[str, Any]:
         body: dict[str, Any] = {"messages": _messages(call.prompt)}

@@ -15,7 +15,6 @@ from sayso.states import Turn
 
 # Room for thinking that was asked for with no budget, or that cannot be switched off.
 _THINKING_TOKENS = 4096
-_UNWANTED_THINKING_TOKENS = 2048
 # In a reply, a shorter "key" is more likely a word of the answer.
 _SHORTEST_REAL_KEY = 16
 
@@ -31,7 +30,6 @@ class ServedModel:
     extra_body: Fields
     manner: Manner
     takes_system: bool = True
-    always_thinks: bool = False
     schema_support: SchemaSupport = "none"
     spent: list[Usage] = field(default_factory=list)
 
@@ -39,10 +37,7 @@ class ServedModel:
         body = await self.connection.post(self.surface.path, self.body(call))
         with self.connection.reading():
             reply = self.surface.reply(body)
-            # Some servers leave the thinking in the text.
-            thinking, _, text = reply.text.rpartition("</think>")
-            thinking = reply.thinking + thinking.replace("<think>", "", 1)
-            text, thinking = (self.connection.sdk.redact(each, _SHORTEST_REAL_KEY) for each in (text, thinking))
+            text, thinking = (self.connection.sdk.redact(each, _SHORTEST_REAL_KEY) for each in _apart(reply))
         self.spent.append(reply.usage)
         if reply.refusal:
             reason = quote(self.connection.sdk.redact(str(reply.refusal)))
@@ -64,7 +59,7 @@ class ServedModel:
     def _room_to_think(self, call: Call) -> int:
         if call.thinking:
             return call.thinking.budget_tokens or _THINKING_TOKENS
-        return _UNWANTED_THINKING_TOKENS if self.always_thinks and not call.top else 0
+        return _THINKING_TOKENS if self.manner.thinks and not call.top else 0
 
     def _adapted(self, prompt: Prompt) -> Prompt:
         turns = tuple(Turn(turn.role, defused(turn.content)) for turn in tools_as_text(prompt.turns))
@@ -73,3 +68,12 @@ class ServedModel:
             turns=turns if self.takes_system else without_system_role(turns),
             seams=tuple(map(defused, prompt.seams)),
         )
+
+
+def _apart(reply: Reply) -> tuple[str, str]:
+    """The answer and the thinking. Some servers leave the thinking in the text, its opening tag being optional."""
+    opens = reply.text.lstrip().startswith("<think>")
+    if opens or ("</think>" in reply.text and not reply.text.startswith("{")):
+        thinking, _, text = reply.text.partition("</think>")
+        return text, reply.thinking + thinking.replace("<think>", "", 1)
+    return reply.text, reply.thinking

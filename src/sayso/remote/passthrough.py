@@ -8,7 +8,7 @@ from sayso.answers import Usage
 from sayso.errors import InvalidQuestionError, ProviderError, SaysoError, quote
 from sayso.prompts.turns import tools_as_text
 from sayso.questions import Choice, Noul, Question, Score, outcomes
-from sayso.reads import DecisionRead, Scores
+from sayso.reads import DecisionRead, Notes, Scores
 from sayso.remote.calls import Fields, counted
 from sayso.remote.chat import chat_messages
 from sayso.remote.connection import Connection
@@ -20,7 +20,7 @@ _ROUNDING = 0.005
 
 
 async def decide(
-    connection: Connection, listing: Listing, reads: Sequence[DecisionRead], extra_body: Fields
+    connection: Connection, listing: Listing, reads: Sequence[DecisionRead], extra_body: Fields, notes: Notes
 ) -> tuple[list[Scores | SaysoError], Usage]:
     state = reads[0].state
     body = {
@@ -32,6 +32,10 @@ async def decide(
     with connection.reading():
         answers, counts = reply["answers"], reply.get("usage") or {}
         usage = counted(*map(counts.get, ("input_tokens", "output_tokens", "x_cached_tokens", "x_reasoning_tokens")))
+        for key in (read.question_id for read in reads):
+            match answers.get(key):
+                case {"x_missing_labels": list(labels)}:
+                    notes.missing_labels[key] = tuple(map(str, labels))
         return [_scores(read.question, answers.get(read.question_id), connection) for read in reads], usage
 
 

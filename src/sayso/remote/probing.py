@@ -98,7 +98,8 @@ async def _first_accepted(
                 raise
             rejections.append(error)
         else:
-            return replace(model, always_thinks=_thought(reply) or not manner.hushes), reply
+            thinks = manner.thinks or _thought(reply) or (reply.truncated and not reply.text)
+            return replace(model, manner=replace(manner, thinks=thinks)), reply
     raise rejections[0]
 
 

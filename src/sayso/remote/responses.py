@@ -1,6 +1,7 @@
 """OpenAI's Responses."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from openai.types.responses import Response
@@ -8,7 +9,7 @@ from openai.types.responses import Response
 from sayso.remote.calls import Call, Manner, Reply, SchemaSupport, counted
 from sayso.remote.chat import positions
 from sayso.remote.contents import has_image, parts
-from sayso.remote.servers import Server
+from sayso.remote.servers import OTHER, Server
 
 
 class ResponsesSurface:
@@ -18,12 +19,11 @@ class ResponsesSurface:
     schema_supports: Sequence[SchemaSupport] = ("strict", "object")
 
     def manners(self, server: Server) -> Sequence[Manner]:
-        off = server.thinking_off if server.thinking_on else {"reasoning": {"effort": "none"}}
-        ways: list[tuple[dict[str, Any], bool]] = [({"temperature": 0} | off, True), ({"temperature": 0}, False)]
+        off = {"reasoning": {"effort": "none"}} if server is OTHER else server.thinking_off
+        greedy = {"temperature": 0}
         # OpenAI takes no lower limit than 16.
-        return [
-            Manner(fields, hushes, "max_output_tokens", fewest_tokens=16) for fields, hushes in [*ways, ({}, False)]
-        ]
+        manner = partial(Manner, limit_field="max_output_tokens", fewest_tokens=16 if server is OTHER else 1)
+        return [manner(greedy | off), manner(greedy), manner({}, thinks=True)]
 
     def body(self, call: Call, server: Server, schema_support: SchemaSupport) -> dict[str, Any]:
         def content(text: str) -> object:

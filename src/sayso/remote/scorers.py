@@ -16,6 +16,13 @@ from sayso.remote.model import ServedModel
 
 # Enough to lift any token above the whole vocabulary, and small enough to leave float32 five decimals.
 _BIAS = 100
+_AFTER_BIAS_ONLY: dict[str, Any] = {
+    "post_sampling_probs": True,
+    "samplers": ["temperature"],
+    "temperature": 1,
+    "dynatemp_range": 0,
+    "mirostat": 0,
+}
 _MOST_VLLM_TOKENS = 128
 # These releases crash when scoring is mixed with ordinary traffic.
 _FRAGILE_SGLANG = re.compile(r"0\.5\.1[4-7]\b")
@@ -47,27 +54,17 @@ class LlamaCppScorer(TokenScorer):
     async def logprobs(
         self, model: ServedModel, prompt: Prompt, tokens: Sequence[int], absolute: bool
     ) -> dict[int, float]:
-        if not absolute:
-            return await self._biased(model, prompt, tokens)
-        # The bias hides the scale. One token that is also read without it gives the scale back.
-        (anchor, *_) = (await self._first_position(model, Call(prompt, 1, top=1)))["top_logprobs"]
-        biased = await self._biased(model, prompt, list({*tokens, anchor["id"]}))
-        return {token: biased[token] - biased[anchor["id"]] + anchor["logprob"] for token in tokens}
-
-    async def _biased(self, model: ServedModel, prompt: Prompt, tokens: Sequence[int]) -> dict[int, float]:
-        fields = {
-            "logit_bias": [[token, _BIAS] for token in tokens],
-            "post_sampling_probs": True,
-            "samplers": ["temperature"],
-            "temperature": 1,
-            "dynatemp_range": 0,
-            "mirostat": 0,
-        }
-        position = await self._first_position(model, Call(prompt, 1, top=len(tokens), fields=fields))
+        bias = {"logit_bias": [[token, _BIAS] for token in tokens]}
+        position = await self._first_position(model, Call(prompt, 1, top=len(tokens), fields=bias | _AFTER_BIAS_ONLY))
         listed = {entry["id"]: entry["prob"] for entry in position["top_probs"]}
         if listed.keys().isdisjoint(tokens):
-            raise LookupError
-        return {token: _log(listed.get(token, 0.0)) for token in tokens}  # It leaves out what rounds to zero.
+            raise LookupError("the bias had no effect")
+        shares = {token: _log(listed.get(token, 0.0)) for token in tokens}  # It leaves out what rounds to zero.
+        if not absolute:
+            return shares
+        # The bias hides the scale. Asked in the usual way, it gives the chosen token's value from before the bias.
+        chosen = await self._first_position(model, Call(prompt, 1, top=1, fields=bias))
+        return {token: share - shares[chosen["id"]] + chosen["logprob"] for token, share in shares.items()}
 
     async def _first_position(self, model: ServedModel, call: Call) -> Any:
         return (await model.ask(call)).body["choices"][0]["logprobs"]["content"][0]
