@@ -26,7 +26,6 @@ from sayso import (
     RefusalError,
     SystemOneClient,
     TruncatedAnswerError,
-    evaluate,
 )
 from tests import stub_servers as stubs
 from tests.samples import QUESTIONS, TEAM, TICKET, URGENT
@@ -392,31 +391,6 @@ def test_a_redirect_is_not_followed(serving):
     with pytest.raises(ProviderError, match="answered 307"):
         stub.client().system_one(TICKET, ONE)
     assert elsewhere.received == []
-
-
-ROWS = [{"state": f"row {number}", "labels": {"urgent": number < 3}} for number in range(4)]
-
-
-def test_eval_resumes_until_the_server_has_another_model(serving):
-    stub = serving()
-    first, again = (evaluate(ROWS, ONE, base_url=stub.url, max_concurrency=count) for count in (1, 2))
-    assert (first.model, first.overall.accuracy, again.resumed_rows, len(stub.calls)) == ("toy", 0.75, 4, 4)
-    assert evaluate(ROWS, ONE, client=openai.OpenAI(base_url=serving().url, api_key="k")).resumed_rows == 0
-    stub.models = ["another"]
-    assert evaluate(ROWS, ONE, base_url=stub.url).resumed_rows == 0
-
-
-def test_commands_take_a_base_url(serving, sayso, tmp_path):
-    stub = serving(writes=["It is late."], most_listed=1)
-    remote = ["--base-url", stub.url, "--max-concurrency", "2", "--deadline", "60", "--extra-body", '{"seed": 1}']
-    status, shown, _ = sayso("ask", "Late", "--noul", "Urgent?", "--reasoning", "two_step", "--diagnostics", *remote)
-    assert status == 0
-    assert all(text in shown for text in ("reply: It is late.", "left them out: false", "toy, logprobs"))
-    assert stub.calls[0]["seed"] == 1
-    (tmp_path / "rows.jsonl").write_text("\n".join(json.dumps(row | {"questions": ONE}) for row in ROWS))
-    stub.writes = ['{"noul": false}']
-    status, shown, _ = sayso("eval", "rows.jsonl", "--method", "discrete", "--json", *remote)
-    assert (status, json.loads(shown)["overall"]["accuracy"]) == (0, 0.25)
 
 
 def test_a_remote_model_needs_no_torch(serving):

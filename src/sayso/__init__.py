@@ -3,6 +3,7 @@
 from sayso.answers import ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer, SystemOneResponse, Usage
 from sayso.client import AsyncSystemOneClient, SystemOneClient
 from sayso.errors import (
+    AnswerError,
     BackendError,
     DeadlineError,
     InvalidQuestionError,
@@ -24,6 +25,7 @@ from sayso.questions import Choice, Example, Noul, Score
 from sayso.settings import ReasoningConfig
 
 __all__ = [
+    "AnswerError",
     "AsyncSystemOneClient",
     "BackendError",
     "Choice",

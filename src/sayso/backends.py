@@ -27,9 +27,10 @@ def open_backend(settings: Settings) -> Backend:
     return LocalBackend(settings)
 
 
-def ask_server(settings: Settings) -> Abilities | None:
-    """What a server says it has, for deciding whether stored results hold. None for a model in this process."""
+def ask_server(settings: Settings) -> tuple[Settings, Abilities | None]:
+    """The settings with the server's model named, and what it has, which decides whether stored results hold."""
     if not settings.is_remote:
-        return None
+        return settings, None
     with closing(open_backend(settings)) as backend:
-        return tasks.wait(tasks.start(backend.session(diagnostics=False).abilities()))
+        served = tasks.wait(tasks.start(backend.session(diagnostics=False).abilities()))
+        return settings.model_copy(update={"model": backend.name}), served

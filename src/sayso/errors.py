@@ -21,6 +21,7 @@ class SaysoError(Exception):
 
     answers: Mapping[str, "Answer"] = MappingProxyType({})
     failures: Mapping[str, "SaysoError"] = MappingProxyType({})
+    source = ""
 
 
 class InvalidRequestError(SaysoError):
@@ -30,7 +31,6 @@ class InvalidRequestError(SaysoError):
         super().__init__(problem)
         self.problem = problem
         self.location = location
-        self.source = ""
 
     def __str__(self) -> str:
         return ": ".join(filter(None, [self.source, self._path(), self.problem]))
@@ -71,10 +71,13 @@ class BackendError(SaysoError):
     """The request was valid, but the model gave no usable scores."""
 
     def __str__(self) -> str:
+        return ": ".join(filter(None, [self.source, self._questions(), super().__str__()]))
+
+    def _questions(self) -> str:
         if not self.failures:
-            return super().__str__()
+            return ""
         first, *others = self.failures
-        return f"question {first!r}{f' (and {len(others)} more)' if others else ''}: {super().__str__()}"
+        return f"question {first!r}{f' (and {len(others)} more)' if others else ''}"
 
 
 class ModelLoadError(BackendError):
@@ -93,15 +96,19 @@ class DeadlineError(BackendError):
     """A server did not answer within the client's `deadline`."""
 
 
-class MalformedAnswerError(BackendError):
+class AnswerError(BackendError):
+    """The server is working, but its model gave no usable answer to this one prompt."""
+
+
+class MalformedAnswerError(AnswerError):
     """What the model wrote is no answer to the question."""
 
 
-class RefusalError(BackendError):
+class RefusalError(AnswerError):
     """The model, or a filter in front of it, declined to answer."""
 
 
-class TruncatedAnswerError(BackendError):
+class TruncatedAnswerError(AnswerError):
     """The model reached its limit of tokens before its answer ended."""
 
 
@@ -117,10 +124,10 @@ def located(*location: str | int) -> Iterator[None]:
 
 @contextmanager
 def read_from(source: str) -> Iterator[None]:
-    """Name the file or the row that any caller's mistake raised inside came from."""
+    """Name the file or the row that any caller's mistake, or unusable answer, raised inside came from."""
     try:
         yield
-    except InvalidRequestError as error:
+    except (InvalidRequestError, AnswerError) as error:
         error.source = source
         raise
 

@@ -13,6 +13,7 @@ from sayso.errors import InvalidRequestError, quote
 from sayso.fitting.bounds import EVERY_ANSWER
 from sayso.fitting.choices import DEFAULT_BUDGET, Feature
 from sayso.fitting.running import fit
+from sayso.settings import Options
 
 # typer takes a Literal only for an option that is given once.
 FeatureChoice = StrEnum("FeatureChoice", get_args(Feature))  # type: ignore[misc]
@@ -21,6 +22,7 @@ _NUMBER = r"\d*\.?\d+(?:e-?\d+)?"
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
+@shared.with_remote_options
 def fit_command(
     data: shared.LabelledData,
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write, for --fitted.")],
@@ -46,6 +48,8 @@ def fit_command(
         Path | None, Option(metavar="FILE", help="Where features are kept. Default: ~/.cache/sayso/features.sqlite.")
     ] = None,
     as_json: shared.Json = False,
+    *,
+    remote: Options,
 ) -> None:
     """Fit a fast, calibrated head for each question to labelled rows.
 
@@ -57,6 +61,9 @@ def fit_command(
     """
     from sayso.cli.display import progress_bars, show_fit
 
+    options = remote | Options(
+        model=model, revision=revision, prompt=prompt, embedder=embedder, device=device, precision=precision
+    )
     with progress_bars() as show:
         result = fit(
             data,
@@ -68,12 +75,7 @@ def fit_command(
             hidden_model=hidden_model,
             store=store,
             on_progress=show,
-            model=model,
-            revision=revision,
-            prompt=prompt,
-            embedder=embedder,
-            device=device,
-            precision=precision,
+            **options,
         )
     if as_json:
         sys.stdout.buffer.write(result.model_dump_json().encode() + b"\n")

@@ -11,7 +11,7 @@ from typing import Self, Unpack
 from sayso import tasks
 from sayso.backends import ask_server, open_service
 from sayso.batch import Batch, drain
-from sayso.errors import InvalidRequestError, quote, read_from
+from sayso.errors import AnswerError, InvalidRequestError, quote, read_from
 from sayso.evaluation.results import Evaluation, Prediction
 from sayso.evaluation.rows import Data, LabelledRow, labelled_rows
 from sayso.examples import ExamplesInput
@@ -63,50 +63,70 @@ def evaluate(
     settings = parse_settings(options)
     rows = labelled_rows(data, questions, examples, settings, limit)
     needs_model = any(row.rubric.needs_model for row in rows)
-    served = ask_server(settings) if needs_model else None
-    settings = settings.model_copy(update={"model": served.model}) if served else settings
+    settings, served = ask_server(settings) if needs_model else (settings, None)
     fingerprint = settings_fingerprint(settings, needs_model, served)
     keys = [digest(fingerprint, row.rubric.fingerprint, row.state) for row in rows]
     with open_store(store, "eval.sqlite") as kept:
         results = {key: RowResult.from_bytes(found) for key in keys if not fresh and (found := kept.get(key))}
         resumed = sum(key in results for key in keys)
         missing = {key: row for key, row in zip(keys, rows, strict=True) if key not in results}
+        failures: list[AnswerError] = []
         if missing:
             results |= _run(
-                settings, missing, kept, lambda done: on_progress(len(rows) - len(missing) + done, len(rows))
+                settings, missing, kept, failures, lambda done: on_progress(len(rows) - len(missing) + done, len(rows))
             )
-    return _summarise(settings, rows, [results[key] for key in keys], resumed, served.method if served else None)
+    if not results:
+        raise failures[0]
+    answered = [row for key, row in zip(keys, rows, strict=True) if key in results]
+    summary = _summarise(settings, answered, [results[key] for key in keys if key in results], resumed)
+    left_out = [
+        f"{len(rows) - len(answered)} of {len(rows)} rows got no usable answer, and are not scored. The first: {first}"
+        for first in failures[:1]
+    ]
+    return summary.model_copy(update={"method": served and served.method, "notes": [*left_out, *summary.notes]})
 
 
 def _run(
-    settings: Settings, rows: dict[str, LabelledRow], store: Store, report: Callable[[int], object]
+    settings: Settings,
+    rows: dict[str, LabelledRow],
+    store: Store,
+    failures: list[AnswerError],
+    report: Callable[[int], object],
 ) -> dict[str, RowResult]:
+    """A row that the model will not answer is added to `failures`: it would stop every later run too."""
     backend = open_service(settings)
 
-    def answer(_: int, row: LabelledRow) -> tasks.Task[tuple[list[Decision], int]]:
+    def answer(_: int, row: LabelledRow) -> tasks.Task[tuple[list[Decision], int] | AnswerError]:
         session = backend.session(diagnostics=False)
-        with read_from(row.place):
-            decisions = yield from row.rubric.decide(backend, session, row.state)
+        try:
+            with read_from(row.place):
+                decisions = yield from row.rubric.decide(backend, session, row.state)
+        except AnswerError as error:
+            return error
         usage = session.usage()
         return decisions, usage.input_tokens - usage.cached_tokens
 
-    results = {}
+    results: dict[str, RowResult] = {}
     try:
         report(0)
         last = time.perf_counter()
-        for key, (decisions, tokens) in zip(rows, drain(Batch(answer, backend), rows.values()), strict=True):
-            now = time.perf_counter()
+        for key, outcome in zip(rows, drain(Batch(answer, backend), rows.values()), strict=True):
+            if isinstance(outcome, AnswerError):
+                failures.append(outcome)
+                report(len(results) + len(failures))
+                continue
+            (decisions, tokens), now = outcome, time.perf_counter()
             probabilities, accepted = [each.probabilities for each in decisions], [each.accepted for each in decisions]
             results[key], last = RowResult(probabilities, accepted, now - last, tokens), now
             store.put({key: results[key].to_bytes()})
-            report(len(results))
+            report(len(results) + len(failures))
     finally:
         backend.close()
     return results
 
 
 def _summarise(
-    settings: Settings, rows: Sequence[LabelledRow], results: Sequence[RowResult], resumed: int, method: str | None
+    settings: Settings, rows: Sequence[LabelledRow], results: Sequence[RowResult], resumed: int
 ) -> Evaluation:
     from sayso.evaluation.metrics import by_question, measure  # scikit-learn is slow to import.
 
@@ -136,7 +156,6 @@ def _summarise(
     return Evaluation(
         model=settings.fitted.name if settings.fitted else settings.model,
         prompt=settings.prompt,
-        method=method,
         rows=len(rows),
         resumed_rows=resumed,
         rows_per_second=len(rows) / sum(result.seconds for result in results),

@@ -70,6 +70,9 @@ class FittedBackend:
                 self.useful_concurrency = self._model.useful_concurrency
             return self._model
 
+    def check_server(self, served: Abilities) -> None:
+        self._fitted.check_server(served, self._settings)
+
     def session(self, diagnostics: bool) -> "FittedSession":
         return FittedSession(self, diagnostics)
 
@@ -93,7 +96,9 @@ class FittedSession:
         return self._backend.model.session(self._diagnostics)
 
     def abilities(self) -> Task[Abilities | None]:
-        return (yield from self._model_session.abilities())
+        if served := (yield from self._model_session.abilities()):
+            self._backend.check_server(served)
+        return served
 
     def notes(self) -> Notes:
         return self._model_session.notes() if self._asked_model else Notes()

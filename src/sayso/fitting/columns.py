@@ -14,6 +14,7 @@ from sayso.fitting.sources import EmbedderSource, HiddenSource, PinnedModel, Sou
 from sayso.local.files import model_folder
 from sayso.prompts.formats import INSTRUCTION
 from sayso.questions import Question
+from sayso.reads import Abilities
 from sayso.settings import DEFAULT_EMBEDDER, DEFAULT_MODEL, Precision, Settings
 from sayso.store import Store
 
@@ -36,12 +37,14 @@ class Columns:
         hidden_model: str,
         store: Store,
         report: OnProgress,
+        served: Abilities | None = None,
     ) -> None:
         self._settings = settings
         self._questions = questions
         column = partial(FeatureColumn, rows=rows, settings=settings, store=store, report=report)
         embedders = [SMALL_EMBEDDER, DEFAULT_EMBEDDER] if settings.embedder == DEFAULT_EMBEDDER else [settings.embedder]
         models = [SMALL_MODEL, DEFAULT_MODEL] if settings.model == DEFAULT_MODEL else [settings.model]
+        models = [] if served else models  # A server shows no hidden states.
         self._words = column("words", WordSource, is_cheap=True)
         self._embedders = [
             column(_short(name), partial(_embedder_source, name), is_cheap=name == embedders[0]) for name in embedders
@@ -50,7 +53,7 @@ class Columns:
             column(_short(name), partial(self._hidden_source, name))
             for name in ([hidden_model] if hidden_model else models)
         ]
-        self.readout = ReadoutColumn("readout", questions, rows, settings, store, report)
+        self.readout = ReadoutColumn("readout", questions, rows, settings, store, report, served)
         self.guard = self._embedders[0]
         """The embedder that tells familiar text from strange."""
 

@@ -20,7 +20,7 @@ from sayso.fitting.dataset import Row
 from sayso.fitting.heads import Array
 from sayso.fitting.sources import Extractor, Source, Vector, open_extractor
 from sayso.questions import Question
-from sayso.reads import Backend
+from sayso.reads import Abilities, Backend
 from sayso.rubric import Rubric
 from sayso.settings import Settings
 from sayso.store import Store
@@ -154,8 +154,10 @@ class ReadoutColumn:
         settings: Settings,
         store: Store,
         report: OnProgress,
+        served: Abilities | None,
     ) -> None:
         self.title = title
+        self.served = served
         self.probabilities: dict[str, dict[int, Array]] = {key: {} for key in questions}
         self._rubrics = {key: Rubric(settings, {key: question}) for key, question in questions.items()}
         self._rows = rows
@@ -166,7 +168,7 @@ class ReadoutColumn:
 
     @cached_property
     def _fingerprint(self) -> str:
-        return settings_fingerprint(self._settings)
+        return settings_fingerprint(self._settings, served=self.served)
 
     @property
     def seconds_a_row(self) -> float:

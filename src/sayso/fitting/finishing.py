@@ -12,7 +12,7 @@ from sayso.fitting.bounds import Bounds
 from sayso.fitting.certifying import Outcomes, Proof, certify
 from sayso.fitting.columns import Columns, precision_used
 from sayso.fitting.contest import Candidate, Contest
-from sayso.fitting.fitted import Fitted, RecordedSettings, wording
+from sayso.fitting.fitted import Fitted, RecordedServer, RecordedSettings, wording
 from sayso.fitting.heads import Array, Head
 from sayso.fitting.sources import HiddenSource, PinnedModel, Source, full_name
 from sayso.questions import Choice, Question
@@ -64,11 +64,17 @@ def record(
     name: str, questions: Mapping[str, Question], winners: Mapping[str, Winner], settings: Settings, columns: Columns
 ) -> Fitted:
     heads = _stop_early({key: winner.head for key, winner in winners.items()}, columns)
-    asking = {key: wording(questions[key], settings.prompt) for key, head in heads.items() if head.readout_weight}
+    served = columns.readout.served
+    server = RecordedServer.of(served, settings) if served else None
+    asking = {
+        key: wording(questions[key], settings.prompt, server) for key, head in heads.items() if head.readout_weight
+    }
     # A model that the search never reached is not downloaded only to be pinned.
     fetched = columns.readout.was_used or Path(settings.model).expanduser().is_dir()
-    model = PinnedModel.find(settings.model, settings.revision) if fetched else None
-    runs_model = asking or any(source.kind == "hidden" for head in heads.values() for source in head.sources)
+    model = PinnedModel.find(settings.model, settings.revision) if fetched and not served else None
+    runs_model = (asking and not served) or any(
+        source.kind == "hidden" for head in heads.values() for source in head.sources
+    )
     recorded = RecordedSettings(
         model=model.name if model else settings.model,
         revision=model.revision if model else settings.revision,
@@ -77,6 +83,10 @@ def record(
         prompt=settings.prompt,
         calibrate=settings.calibrate,
         embedder=full_name(settings.embedder),
+        method=settings.method,
+        reasoning=settings.reasoning,
+        api=served.api if served else None,
+        server=server,
     )
     return Fitted(name, recorded, dict(questions), heads, asking)
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Unpack, get_args
 
+from sayso.backends import ask_server
 from sayso.errors import InvalidRequestError, quote, suggest
 from sayso.evaluation.rows import Data, LabelledRow, labelled_rows
 from sayso.fitting.bounds import MaxError, parse_bounds
@@ -54,12 +55,17 @@ def fit(
     from sayso.fitting.summary import question_notes, summarise, time_notes
 
     check_destination(destination)
+    if settings.is_remote and set(features) == {"hidden"} and not hidden_model:
+        raise InvalidRequestError(
+            "a server shows no hidden states. Add another kind, or a hidden_model.", ("features",)
+        )
+    settings, served = ask_server(settings)
     rows, notes = distinct_rows(labelled)
     contests, left_out = open_contests(asked, rows, bounds)
     clock = Clock(started + budget - min(_MOST_SECONDS_RESERVED, 0.1 * budget))
     with open_store(store, "features.sqlite") as kept:
         fitted_questions = {contest.key: contest.question for contest in contests}
-        columns = Columns(fitted_questions, rows, settings, os.fspath(hidden_model or ""), kept, on_progress)
+        columns = Columns(fitted_questions, rows, settings, os.fspath(hidden_model or ""), kept, on_progress, served)
         search = Search(contests, len(rows), clock, on_progress)
         search.run(columns.to_try(features))
         chosen = choose_all(contests, columns)

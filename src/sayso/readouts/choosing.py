@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sayso.examples import Demonstration
-from sayso.prompts.json_answers import DiscreteQuestion, StructuredQuestion
+from sayso.prompts.json_answers import DiscreteQuestion, JsonQuestion, StructuredQuestion
 from sayso.prompts.labelling import label_question
 from sayso.prompts.letters import LetteredQuestion
 from sayso.questions import Choice, Question, outcomes
@@ -33,6 +33,12 @@ def choose_readout(
     return ReasonedReadout(question_id, readout, settings.reasoning, native=False) if settings.reasoning else readout
 
 
+def remote_question(question: Question, method: str, has_prefill: bool) -> LetteredQuestion | JsonQuestion:
+    if method in LABEL_METHODS:
+        return LetteredQuestion(question, has_prefill)
+    return StructuredQuestion(question) if method == "structured" else DiscreteQuestion(question)
+
+
 def _remote_readout(
     question_id: str, question: Question, examples: Sequence[Demonstration], settings: Settings, abilities: Abilities
 ) -> Readout:
@@ -43,11 +49,11 @@ def _remote_readout(
     config, state_last = settings.reasoning, settings.prompt != "state_first"
     prefers_native = abilities.api != "chat_completions" or bool(config and config.effort)
     native = config is not None and (config.mode == "native" or (config.mode == "auto" and prefers_native))
+    asking = remote_question(question, abilities.method, abilities.has_prefill)
     readout: Readout
-    if abilities.method in LABEL_METHODS:
-        readout = LetterReadout(question_id, LetteredQuestion(question, abilities.has_prefill), examples, state_last)
+    if isinstance(asking, LetteredQuestion):
+        readout = LetterReadout(question_id, asking, examples, state_last)
     else:
-        asking = StructuredQuestion(question) if abilities.method == "structured" else DiscreteQuestion(question)
         readout = JsonReadout(question_id, asking, examples, state_last, thinking=config if native else None)
         if native:
             return readout
