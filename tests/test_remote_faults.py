@@ -172,6 +172,12 @@ def test_refusals_and_truncation_are_named_and_not_retried(serving, api, body, e
     assert len(stub.calls) == 1
 
 
+def test_a_filtered_prompt_is_a_refusal(serving):
+    stub = serving(intercept=failing(400, {"error": {"code": "content_filter", "message": "Filtered"}}))
+    with pytest.raises(RefusalError, match="stopped the prompt: Filtered"):
+        stub.client().system_one(TICKET, ONE)
+
+
 def test_a_prompt_that_is_too_long_is_the_callers_mistake_and_changes_nothing(serving):
     message = "This model's maximum context length is 8192 tokens. However, your messages resulted in 9000 tokens."
     client = serving(intercept=failing(400, {"error": {"message": message}}, only="long")).client()
@@ -283,6 +289,7 @@ URL = "http://127.0.0.1:9/v1"  # Never called: each of these is refused first.
         ({"reasoning": {}, "prompt": "v1"}, "prompt: 'v1' .* no place for reasoning"),
         ({"client": "org/model"}, "client: got a str. .* model="),
         ({"client": object(), "base_url": URL}, "base_url: given together with a client"),
+        ({"base_url": "http://127.0.0.999/v1"}, "base_url: Invalid IPv4"),
         ({"base_url": "localhost:8080"}, "base_url: not an HTTP URL"),
         ({"base_url": f"http://me:{KEY}@127.0.0.1:9"}, "base_url: it has a password"),
         ({"base_url": URL, "api": "systemone", "method": "discrete"}, "method: with api 'systemone'"),
@@ -330,6 +337,13 @@ def test_a_key_that_the_server_echoes_is_shown_nowhere(serving, monkeypatch, cap
     assert stub.received[-1].headers["authorization"] == f"Bearer {KEY}"
     assert KEY[:8] not in "".join(traceback.format_exception(raised.value)) + caplog.text
     assert not isinstance(raised.value.__context__, openai.APIError)
+
+
+def test_a_key_that_no_header_can_hold_is_not_shown(serving):
+    provider = openai.OpenAI(base_url=serving().url, api_key=f"{KEY}\n", max_retries=0)
+    with SystemOneClient(provider) as client, pytest.raises(ProviderError) as raised:
+        client.system_one(TICKET, ONE)
+    assert KEY[:8] not in str(raised.value)
 
 
 def test_a_key_is_not_in_diagnostics_or_traces(serving):

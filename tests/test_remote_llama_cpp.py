@@ -13,6 +13,8 @@ import openai
 import pytest
 
 from sayso import PromptTooLongError, ReasoningConfig, SystemOneClient
+from sayso.backends import ask_server
+from sayso.settings import parse_settings
 from tests.models import SMOL, probabilities
 from tests.samples import QUESTIONS, TEAM, TICKET
 
@@ -105,6 +107,11 @@ def test_its_other_apis_answer_in_json(llama_cpp, api):
         response = client.system_one(TICKET, ONE)
     assert response.choices["team"].confidence == 1
     assert response.usage.input_tokens > response.usage.output_tokens > 0
+
+
+def test_an_alias_does_not_hide_which_file_is_served(llama_cpp):
+    settings, served = ask_server(parse_settings({"base_url": llama_cpp}))
+    assert (settings.model, served.weights.split()[-1]) == ("smol", "smol.gguf")
 
 
 def test_a_prompt_past_the_context_is_refused_with_both_counts(llama_cpp):

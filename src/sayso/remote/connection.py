@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from sayso.content import as_text
-from sayso.errors import InvalidRequestError, PromptTooLongError, ProviderError, SaysoError, first_line
+from sayso.errors import InvalidRequestError, PromptTooLongError, ProviderError, RefusalError, SaysoError, first_line
 from sayso.remote.sdks import OPENAI, callers_sdk, own_sdk
 from sayso.settings import Settings
 from sayso.tasks import LoopBound
@@ -107,8 +107,10 @@ class Connection:
         match body:
             case {"n_prompt_tokens": int(tokens), "n_ctx": int(limit)} if tokens >= limit:
                 return PromptTooLongError(tokens, limit)
+            case {"code": "content_filter" | "invalid_prompt"}:
+                return RefusalError(f"a content filter stopped the prompt: {self._shown(_message(body))}")
         message = self._shown(_message(body))
-        if status in (400, 413) and _TOO_LONG.search(message):
+        if status in (400, 413) and _TOO_LONG.search(str(body)):
             return InvalidRequestError(f"the prompt is too long: {message} Shorten the state or the examples.")
         remedies = {
             401: self.sdk.key_remedy,

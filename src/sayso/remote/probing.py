@@ -6,6 +6,7 @@ A fixed prompt makes a rejection mean one thing, so no error's wording is read, 
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import PurePath
 from typing import Any
 
 from sayso.errors import InvalidRequestError, ProviderError, quote, suggest
@@ -66,6 +67,9 @@ async def find_listing(connection: Connection, wanted: str | None) -> Listing:
     entry = entries[names.index(name)] if name in names else entries[0] if len(entries) == 1 else {}
     meta = entry["meta"] if isinstance(entry.get("meta"), dict) else {}
     weights = [entry.get("id", name), entry.get("root"), meta.get("n_params"), meta.get("size")]
+    if servers.BY_OWNER.get(str(entry.get("owned_by"))) is servers.LLAMA_CPP:
+        with suppress(ProviderError):  # An alias hides the file's name, which is all that sets a fine-tune apart.
+            weights.append(PurePath(str((await connection.get(f"{connection.root}/props")).get("model_path"))).name)
     return Listing(name, str(entry.get("owned_by")), " ".join(str(each) for each in weights if each))
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from sayso.errors import InvalidRequestError
+from sayso.errors import InvalidRequestError, first_line
 from sayso.settings import KEY_VARIABLE, Api
 
 # The SDKs refuse to run without a key, and would look for one themselves.
@@ -80,7 +80,7 @@ class Sdk:
         named = {**client.default_headers, **client.default_query, **client.base_url.params}
         found = [value for name, value in named.items() if _SECRET_NAME.search(name)]
         found += [getattr(client, "api_key", None), getattr(client, "auth_token", None), client.base_url.password]
-        return [secret.removeprefix("Bearer ") for secret in found if isinstance(secret, str)]
+        return [secret.removeprefix("Bearer ").strip() for secret in found if isinstance(secret, str)]
 
 
 def callers_sdk(client: Any) -> Sdk:
@@ -120,7 +120,10 @@ def own_sdk(base_url: str, api: Api | None) -> Sdk:
     key = next(filter(None, map(str.strip, keys)), _NO_KEY)
     if not (key.isascii() and key.isprintable()):
         raise InvalidRequestError(f"the key has a character that no header can hold. Set ${KEY_VARIABLE} again.")
-    client = getattr(module, provider.async_class)(base_url=base_url, api_key=key)
+    try:
+        client = getattr(module, provider.async_class)(base_url=base_url, api_key=key)
+    except Exception as error:  # Its HTTP library is stricter about URLs, and also reads proxy settings.
+        raise InvalidRequestError(f"{first_line(error)}. Check the URL and any proxy.", ("base_url",)) from None
     headers = {} if provider.may_have_key(base_url) else _only_key(client, provider, key)
     return Sdk(client, provider, headers, f"Put its key in ${KEY_VARIABLE}.")
 
