@@ -7,12 +7,14 @@ import typer
 from sayso.cli.ask import ask
 from sayso.cli.evaluate import evaluate_command
 from sayso.cli.fit import fit_command
+from sayso.cli.serve import serve
 from sayso.errors import InvalidRequestError, SaysoError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask)
 app.command("eval")(evaluate_command)
 app.command("fit")(fit_command)
+app.command()(serve)
 
 
 @app.callback()

@@ -3,7 +3,6 @@
 In the trie, those positions are negative tokens made from the image's digest, so two images never share a node.
 """
 
-import io
 import math
 import threading
 from collections.abc import Sequence
@@ -14,11 +13,8 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from sayso.errors import InvalidRequestError, first_line
 from sayso.images import Image
 from sayso.local.trie import Tokens
-
-MAX_PIXELS = 50_000_000
 
 _ROW_BITS = 32
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "mm_token_type_ids")
@@ -99,18 +95,9 @@ class Vision:
 
 def _decode(image: Image) -> Any:
     from PIL import Image as Pillow
-    from PIL import ImageOps, UnidentifiedImageError
+    from PIL import ImageOps
 
-    try:
-        picture = Pillow.open(io.BytesIO(image.data), formats=["PNG", "JPEG", "WEBP", "GIF"])
-        if picture.width * picture.height > MAX_PIXELS:
-            raise ValueError(f"it has {picture.width} by {picture.height} pixels")
+    with image.opened() as picture:
         # Phones store photos sideways, with a note of how to turn them. Transparency shows as a page would show it.
         upright = ImageOps.exif_transpose(picture).convert("RGBA")
         return Pillow.alpha_composite(Pillow.new("RGBA", upright.size, "white"), upright).convert("RGB")
-    except (OSError, ValueError, SyntaxError, Pillow.DecompressionBombError) as error:
-        reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else first_line(error)
-        raise InvalidRequestError(
-            f"cannot read the image that starts {image.data[:8]!r}: {reason}. "
-            f"Give a PNG, JPEG, WebP or GIF of at most {MAX_PIXELS:,} pixels."
-        ) from None

@@ -1,0 +1,201 @@
+"""OpenAI's `/v1/decisions`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+
+from sayso.answers import Answer, ChoiceAnswer, NoulAnswer, ScoreAnswer, SystemOneResponse
+from sayso.errors import InvalidRequestError, located, quote
+from sayso.images import Image
+from sayso.questions import Example
+from sayso.server.calls import Call
+from sayso.server.dialects.base import Dialect, error_object, with_confidence
+from sayso.server.dialects.decision_inputs import InputItem, Parts, images_of, text_of
+from sayso.server.refusals import Refusal
+
+_EXAMPLE: dict[str, Any] = {
+    "model": "gpt-6-luna",
+    "input": "I was charged twice for order #4471.",
+    "questions": [{"type": "predicate", "name": "refund", "instructions": "Is a refund due?"}],
+}
+
+
+class _Closed(BaseModel):
+    """Unknown fields are refused: a misspelt one would otherwise change the answer in silence."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class DecisionOption(_Closed):
+    value: str | bool
+    description: str | None = None
+
+
+class DecisionLevel(_Closed):
+    label: str
+    description: str | None = None
+
+
+class _Question(_Closed):
+    name: str | None = None
+    instructions: Parts | None = None
+    examples: SkipValidation[list[Example] | None] = None
+
+    def _fields(self) -> dict[str, Any]:
+        return {"instructions": text_of(self.instructions or "") or None, "examples": self.examples}
+
+
+class DecisionPredicate(_Question):
+    type: Literal["predicate"]
+
+    def question(self) -> dict[str, Any]:
+        return {"type": "noul", **self._fields()}
+
+    def answer(self, answer: Answer) -> dict[str, Any]:
+        assert isinstance(answer, NoulAnswer)
+        return {"probability": answer.noul}
+
+
+class DecisionChoice(_Question):
+    type: Literal["choice"]
+    choices: list[DecisionOption] = Field(min_length=1)
+
+    @cached_property
+    def keys(self) -> dict[str | bool, str]:
+        """The key that the model reads for each value. Where `true` and `"true"` are both offered, quotes differ."""
+        keys: dict[str | bool, str] = {}
+        for index, option in enumerate(self.choices):
+            if option.value in keys:
+                raise InvalidRequestError(f"{quote(option.value)} appears twice. Remove one.", ("choices", index))
+            keys[option.value] = option.value if isinstance(option.value, str) else json.dumps(option.value)
+        if len(set(keys.values())) < len(keys):
+            return {value: json.dumps(value, ensure_ascii=False) for value in keys}
+        return keys
+
+    def question(self) -> dict[str, Any]:
+        criteria = {self.keys[option.value]: option.description for option in self.choices}
+        question = {"type": "choice", "criteria": criteria, **self._fields()}
+        if isinstance(self.examples, list):
+            question["examples"] = list(map(self._with_key, self.examples))
+        return question
+
+    def answer(self, answer: Answer) -> dict[str, Any]:
+        assert isinstance(answer, ChoiceAnswer)
+        return {
+            "choice": next(value for value, key in self.keys.items() if key == answer.choice),
+            "confidence": answer.confidence,
+            "probabilities": [
+                {"value": value, "probability": answer.probabilities[key]} for value, key in self.keys.items()
+            ],
+        }
+
+    def _with_key(self, example: Any) -> Any:
+        match example:
+            case {"answer": str(value) | bool(value)} if value in self.keys:
+                return example | {"answer": self.keys[value]}
+        return example
+
+
+class DecisionScore(_Question):
+    type: Literal["score"]
+    levels: list[DecisionLevel] = Field(min_length=1)
+
+    def question(self) -> dict[str, Any]:
+        levels = [": ".join(filter(None, [level.label, level.description])) for level in self.levels]
+        return {"type": "score", "criteria": levels, **self._fields()}
+
+    def answer(self, answer: Answer) -> dict[str, Any]:
+        assert isinstance(answer, ScoreAnswer)
+        return {
+            "score": answer.score,
+            "confidence": answer.confidence,
+            "probabilities": [
+                {"value": index, "label": level.label, "probability": answer.probabilities[index]}
+                for index, level in enumerate(self.levels)
+            ],
+        }
+
+
+DecisionQuestion = Annotated[DecisionPredicate | DecisionChoice | DecisionScore, Field(discriminator="type")]
+
+
+class Decision(BaseModel):
+    model: str
+    answers: list[dict[str, Any]] = Field(description="In the order of the questions.")
+    usage: dict[str, Any]
+
+
+class DecisionsRequest(Dialect):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
+    path = "/v1/decisions"
+    summary = "Answer questions (OpenAI's Decisions)"
+    reply_type = Decision
+    hosted_names = ("jev-", "gpt-")
+
+    input: str | Annotated[list[InputItem], Field(min_length=1)]
+    questions: list[DecisionQuestion] = Field(min_length=1)
+
+    @cached_property
+    def by_id(self) -> dict[str, DecisionQuestion]:
+        """A question's id is its name, by which a fitted folder knows it. Names may be missing or repeated, though."""
+        by_id: dict[str, DecisionQuestion] = {}
+        for index, question in enumerate(self.questions):
+            key = question.name or f"#{index}"
+            while key in by_id:
+                key += f"#{index}"
+            by_id[key] = question
+        return by_id
+
+    def call(self) -> Call:
+        questions = {}
+        for key, question in self.by_id.items():
+            with located("questions", key):
+                questions[key] = question.question()
+        call = Call(questions=questions, diagnostics=self.diagnostics)
+        if isinstance(self.input, str):
+            return replace(call, state=self.input)
+        return replace(call, messages=[item.message() for item in self.input])
+
+    def named_images(self, parts: Mapping[str, bytes]) -> dict[str, Image]:
+        return {image.placeholder: image for each in self.questions for image in images_of(each.instructions or "")}
+
+    def reply(self, response: SystemOneResponse) -> Decision:
+        answers = []
+        for key, question in self.by_id.items():
+            answer = with_confidence(response.answers[key], "jev")
+            extensions = _extensions(answer)
+            if response.diagnostics is not None:
+                extensions["x_diagnostics"] = response.diagnostics.get(key, [])
+            answers.append({"type": question.type, "name": question.name, **question.answer(answer), **extensions})
+        used = response.usage
+        usage = {
+            "input_tokens": used.input_tokens,
+            "output_tokens": used.output_tokens,
+            "total_tokens": used.input_tokens + used.output_tokens,
+            "input_tokens_details": {"cached_tokens": used.cached_tokens, "cache_write_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": 0},
+        }
+        return Decision(model=response.model, answers=answers, usage=usage)
+
+    def relocate(self, error: InvalidRequestError) -> None:
+        match error.location:
+            case ("state" | "messages", *rest):
+                error.location = ("input", *rest)
+            case ("questions", str(key), *rest):
+                listed = "levels" if isinstance(self.by_id[key], DecisionScore) else "choices"
+                rest = [listed] if rest[:1] == ["criteria"] else rest
+                error.location = ("questions", list(self.by_id).index(key), *rest)
+
+    @classmethod
+    def error_body(cls, refusal: Refusal) -> dict[str, Any]:
+        """OpenAI's SDK reads `error`. `detail` is there for a gateway that treats every route alike."""
+        return {"error": error_object(refusal, code=refusal.kind), **super().error_body(refusal)}
+
+
+def _extensions(answer: Answer) -> dict[str, Any]:
+    return {name: value for name, value in answer.model_dump().items() if name.startswith("x_")}
