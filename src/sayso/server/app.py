@@ -112,6 +112,8 @@ def _describe_bodies(openapi: dict[str, Any], access: Access) -> None:
     dialects = [(dialect, "validation") for dialect in _DIALECTS.values()]
     _, schemas = models_json_schema(dialects, ref_template=_SCHEMAS + "{model}")  # type: ignore[arg-type]
     openapi["components"]["schemas"] |= schemas["$defs"]
+    for question in ("Choice", "Score", "Noul"):  # Only in Python does the class imply the type.
+        schemas["$defs"][question].setdefault("required", []).append("type")
     if access.needs_key:
         openapi["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         openapi["security"] = [{"key": []}]

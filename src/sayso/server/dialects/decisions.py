@@ -125,8 +125,12 @@ DecisionQuestion = Annotated[DecisionPredicate | DecisionChoice | DecisionScore,
 
 class Decision(BaseModel):
     model: str
-    answers: list[dict[str, Any]] = Field(description="In the order of the questions.")
-    usage: dict[str, Any]
+    answers: list[dict[str, Any]] = Field(
+        description="In the order of the questions. Each has `type` and `name`; then a predicate has `probability`, "
+        "and the others have `choice` or `score`, `confidence` and `probabilities`.",
+        examples=[[{"type": "predicate", "name": "refund", "probability": 0.9}]],
+    )
+    usage: dict[str, Any] = Field(examples=[{"input_tokens": 60, "output_tokens": 0, "total_tokens": 60}])
 
 
 class DecisionsRequest(Dialect):
