@@ -3,6 +3,8 @@
 import json
 import os
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import contextmanager
@@ -87,15 +89,46 @@ def running(server):
 
 
 @contextmanager
-def serving(client, key=None, allowed_hosts=(), **limits):
+def serving(client, key=None, allowed_hosts=(), fitted_only=False, **limits):
     """Yields an HTTP client for a ready server. `client` may also be the name of a model."""
     client = shared_client(client) if isinstance(client, str) else client
     environment = {name: value for name, value in (os.environ | {KEY_VARIABLE: key}).items() if value is not None}
     with patch.dict(os.environ, environment, clear=True):
-        server = Server(lambda: client, port=0, allowed_hosts=allowed_hosts, limits=Limits(**limits))
+        server = Server(
+            lambda: client, port=0, allowed_hosts=allowed_hosts, fitted_only=fitted_only, limits=Limits(**limits)
+        )
     with running(server) as (http, thread):
         wait_for(lambda: server.service.ready or not thread.is_alive())
         yield http
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        return taken.getsockname()[1]
+
+
+def accepts(http):
+    try:
+        http.connect().close()
+    except ConnectionError:
+        return False
+    return True
+
+
+@contextmanager
+def serve_command(*flags):
+    """`sayso serve` in a process of its own, once it listens."""
+    port = free_port()
+    arguments = [sys.executable, "-m", "sayso", "serve", "--port", str(port), "--device", "cpu", *flags]
+    with (
+        subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process,
+        Http(f"http://127.0.0.1:{port}") as http,
+    ):
+        try:
+            wait_for(lambda: accepts(http) or process.poll() is not None)
+            yield process, http
+        finally:
+            process.kill()
 
 
 class Steps:

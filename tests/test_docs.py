@@ -1,18 +1,23 @@
 """The examples in the README and the manual run as printed, with a small model as the default."""
 
+import json
 import re
 import shlex
 import shutil
+import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from sayso.cli import main
 from tests.models import SMOL
+from tests.servers import serve_command, serving, wait_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SERVER_URL = "http://127.0.0.1:8000"
 
 
 def blocks(page, language):
@@ -33,14 +38,29 @@ def like_a_clone(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples(page, capsys):
-    exec("\n".join(blocks(page, "python")), {"__name__": "__main__"})
+    code = "\n".join(blocks(page, "python"))
+    with ExitStack() as servers:
+        if SERVER_URL in code:
+            code = code.replace(SERVER_URL, servers.enter_context(serving(SMOL)).url)
+        exec(code, {"__name__": "__main__"})
     assert capsys.readouterr().out
 
 
 DEMO = re.findall(r"\$\(BIN\)/(sayso .*)", (ROOT / "Makefile").read_text())
+COMMANDS = {*DEMO, *(line for page in PAGES for line in commands(page))}
+SERVING = {" ".join(shlex.split(line, comments=True)) for line in COMMANDS if line.startswith("sayso serve")}
 
 
-@pytest.mark.parametrize("command", sorted({*DEMO, *(line for page in PAGES for line in commands(page))}))
+@pytest.mark.parametrize("command", sorted(SERVING))
+def test_serving_commands(command):
+    with serve_command(*command.split()[2:]) as (_, http):
+        wait_for(lambda: http.get("/health").status_code == 200)
+        curls = [block for page in PAGES for block in blocks(page, "sh") if block.startswith(f"curl {SERVER_URL}")]
+        for curl in curls if command == "sayso serve" and shutil.which("curl") else []:
+            assert json.loads(subprocess.check_output(curl.replace(SERVER_URL, http.url), shell=True))["answers"]
+
+
+@pytest.mark.parametrize("command", sorted(line for line in COMMANDS if not line.startswith("sayso serve")))
 def test_commands(command, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", shlex.split(command, comments=True))
     with pytest.raises(SystemExit) as exited:

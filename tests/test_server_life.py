@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
@@ -15,7 +14,19 @@ from sayso import AsyncSystemOneClient, ModelLoadError
 from sayso.server.running import Server
 from tests.models import probabilities, same_answers
 from tests.samples import QUESTIONS, URGENT
-from tests.servers import REQUEST, Http, running, scheduler_of, serving, shared_client, status_on, stepped, wait_for
+from tests.servers import (
+    REQUEST,
+    Http,
+    accepts,
+    running,
+    scheduler_of,
+    serve_command,
+    serving,
+    shared_client,
+    status_on,
+    stepped,
+    wait_for,
+)
 
 
 @pytest.fixture(scope="module")
@@ -26,35 +37,6 @@ def http(tiny):
 
 def long_request(opening):
     return {"state": opening + " and so on" * 600, "questions": {"q": URGENT}}
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        return taken.getsockname()[1]
-
-
-def accepts(http):
-    try:
-        http.connect().close()
-    except ConnectionError:
-        return False
-    return True
-
-
-@contextmanager
-def command(*flags):
-    """`sayso serve` in a process of its own, once it listens."""
-    port = free_port()
-    arguments = [sys.executable, "-m", "sayso", "serve", "--port", str(port), "--device", "cpu", *flags]
-    with (
-        subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process,
-        Http(f"http://127.0.0.1:{port}") as http,
-    ):
-        try:
-            wait_for(lambda: accepts(http) or process.poll() is not None)
-            yield process, http
-        finally:
-            process.kill()
 
 
 def test_concurrent_requests_share_steps(http, tiny, client):
@@ -125,7 +107,7 @@ def test_a_server_whose_model_does_not_load_gives_its_port_back(tmp_path):
 
 
 def test_sigterm_finishes_the_request_in_flight(tiny):
-    with command("--model", tiny, "--max-questions", "3", "--max-json-depth", "5") as (process, http):
+    with serve_command("--model", tiny, "--max-questions", "3", "--max-json-depth", "5") as (process, http):
         wait_for(lambda: http.get("/health").status_code == 200)
         assert (
             "the limit is 3"
@@ -152,14 +134,14 @@ def test_sigterm_finishes_the_request_in_flight(tiny):
 
 
 def test_ctrl_c_while_loading_stops_without_serving(tiny):
-    with command("--model", tiny) as (process, http):
+    with serve_command("--model", tiny) as (process, http):
         assert http.get("/health").status_code == 503
         process.send_signal(signal.SIGINT)
         assert (process.wait(60), process.stderr.read()) == (0, "")
 
 
 def test_a_model_that_does_not_load_gives_one_line(tmp_path):
-    with command("--model", str(tmp_path)) as (process, _):
+    with serve_command("--model", str(tmp_path)) as (process, _):
         (line,) = process.stderr.read().splitlines()
         assert process.wait(60) == 1
     assert line.startswith(f"sayso: cannot load the model '{tmp_path}'")

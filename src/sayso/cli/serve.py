@@ -9,6 +9,7 @@ from typer import Option
 
 from sayso.cli import options as shared
 from sayso.client import AsyncSystemOneClient
+from sayso.errors import InvalidRequestError
 from sayso.server.access import KEY_VARIABLE
 from sayso.server.limits import Limits
 from sayso.settings import Options, Settings, parse_settings
@@ -29,6 +30,10 @@ def serve(
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="A host name that a keyless server answers to. May be repeated.")
     ] = None,
+    fitted: shared.Fitted = None,
+    fitted_only: Annotated[
+        bool, Option("--fitted-only", help="Refuse other questions, and load only what the fitted ones need.")
+    ] = False,
     model: shared.Model = None,
     revision: shared.Revision = None,
     prompt: shared.Prompt = "auto",
@@ -53,6 +58,7 @@ def serve(
 
     \b
     sayso serve
+    sayso serve --fitted tickets.fit --fitted-only
     SAYSO_SERVER_KEY=secret sayso serve --host 0.0.0.0 --port 8080
     """
     options = Options(
@@ -62,11 +68,14 @@ def serve(
         embedder=embedder,
         device=device,
         precision=precision,
+        fitted=fitted,
         cache_bytes=cache_bytes,
         max_prompt_tokens=max_prompt_tokens,
         max_questions=max_questions,
     )
-    parse_settings(options)
+    parse_settings(options)  # A mistake should not have to wait for the server to start.
+    if fitted_only and not fitted:
+        raise InvalidRequestError("got --fitted-only without --fitted. Add --fitted FOLDER, or leave it out.")
     limits = Limits(
         max_body_bytes=max_body_bytes,
         max_expanded_bytes=max_expanded_bytes,
@@ -86,6 +95,7 @@ def serve(
         port=port,
         allow_keyless=allow_keyless,
         allowed_hosts=allow_host or (),
+        fitted_only=fitted_only,
         limits=limits,
     )
 

@@ -58,24 +58,23 @@ def create_app(service: Service, access: Access) -> ASGIApp:
 
     @app.get("/v1/models", summary="The served model, in TypeSafe's shape and in OpenAI's")
     async def models() -> dict[str, Any]:
-        service.check_ready()
-        described = {service.model: "The model that this server runs.", "jev-latest": f"An alias of {service.model}."}
+        model = service.client.name
+        described = {model: "The model that this server runs.", "jev-latest": f"An alias of {model}."}
         return {
             "models": [
                 {"name": name, "description": description, "release_date": started.date().isoformat()}
                 for name, description in described.items()
             ],
             "object": "list",
-            "data": [
-                {"id": service.model, "object": "model", "created": int(started.timestamp()), "owned_by": "sayso"}
-            ],
+            "data": [{"id": model, "object": "model", "created": int(started.timestamp()), "owned_by": "sayso"}],
+            "x_fitted_questions": list(service.client.fitted_questions),
         }
 
     @app.get("/health", summary="200 once the model is warm, and 503 until then")
     async def health() -> JSONResponse:
         if not service.ready:
             return JSONResponse({"status": "loading"}, 503, {"Retry-After": "1"})
-        return JSONResponse({"status": "ready"} | ({} if access.needs_key else {"model": service.model}))
+        return JSONResponse({"status": "ready"} | ({} if access.needs_key else {"model": service.client.name}))
 
     @app.get("/metrics", summary="Prometheus metrics", response_class=Response)
     async def metrics() -> Response:

@@ -65,7 +65,7 @@ class _Placer:
             own: list[Image] = []
             numbered = self._question(question, own)
             groups.setdefault(tuple(own), {})[key] = numbered
-        if self._unused and groups:
+        if self._unused and (groups or call.questions is None):
             raise InvalidRequestError(
                 "this name appears in no state or question, so the model would not see the image. "
                 "Put the name where the image belongs, or remove the asset.",

@@ -32,6 +32,7 @@ class Server:
         port: int = 8000,
         allow_keyless: bool = False,
         allowed_hosts: Iterable[str] = (),
+        fitted_only: bool = False,
         limits: Limits | None = None,
     ) -> None:
         keys = keys_from_environment()
@@ -40,7 +41,7 @@ class Server:
         self._socket = _listen(host, port, may_be_public=bool(keys) or allow_keyless)
         address, port = self._socket.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        self.service = Service(self._limits)
+        self.service = Service(self._limits, fitted_only)
         access = Access(keys, [host, *allowed_hosts], ipaddress.ip_address(address).is_loopback)
         config = uvicorn.Config(
             create_app(self.service, access),
@@ -69,9 +70,8 @@ class Server:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self._limits.max_queue + 1))
         serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
         try:
-            async with await asyncio.to_thread(self._open_client) as client:
-                await self.service.warm_up(client)
-                log.info("serving %s at %s", self.service.model, self.url)
+            async with await asyncio.to_thread(self._open_client) as client, self.service.using(client):
+                log.info("serving %s at %s", client.name, self.url)
                 await serving
         finally:
             self.stop()

@@ -1,15 +1,15 @@
 """One request's way from its bytes to the client and back. Whatever grows with the request runs off the event loop."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
 from sayso.client import AsyncSystemOneClient
-from sayso.errors import InvalidRequestError
-from sayso.questions import Choice, Noul, Question
+from sayso.errors import InvalidRequestError, PromptTooLongError, suggest
+from sayso.questions import Choice, Noul, QuestionsInput
 from sayso.server.attachments import split_by_images
 from sayso.server.bodies import parse_body, read_body
 from sayso.server.calls import Call, merge_responses
@@ -21,43 +21,53 @@ from sayso.server.refusals import Refusal
 T = TypeVar("T")
 
 # The long list brings in the embedder, which would otherwise be loaded by the first request that needs it.
-_WARM_UP: dict[str, Question] = {
-    "short": Noul(instructions="Is it a greeting?"),
-    "long": Choice(instructions="Which day is it?", criteria={f"day {day}": None for day in range(1, 26)}),
-}
+_WARM_UP = (
+    Noul(instructions="Is it a greeting?"),
+    Choice(instructions="Which day is it?", criteria={f"day {day}": None for day in range(1, 26)}),
+)
 
 
 class Service:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, fitted_only: bool) -> None:
         self._limits = limits
+        self._fitted_only = fitted_only
         self._queue = Queue(limits)
         self._client: AsyncSystemOneClient | None = None
         self.metrics = Metrics(self._queue)
-        self.model = ""
 
     @property
     def ready(self) -> bool:
         return self._client is not None
 
-    async def warm_up(self, client: AsyncSystemOneClient) -> None:
-        """Load all that a request could need, and only then take requests."""
-        for key, question in _WARM_UP.items():
-            self.model = (await client.system_one("Hello, it is day 3.", {key: question})).model
-        self._client = client
-
-    def check_ready(self) -> AsyncSystemOneClient:
+    @property
+    def client(self) -> AsyncSystemOneClient:
         if self._client is None:
-            raise Refusal(503, "not_ready", "the model is still loading. Try again when /health answers 200.")
+            raise _not_ready()
         return self._client
+
+    @asynccontextmanager
+    async def using(self, client: AsyncSystemOneClient) -> AsyncIterator[None]:
+        """Load all that a request could need, and only then take requests."""
+        asked: list[QuestionsInput | None] = [None] if client.fitted_questions else []
+        if not self._fitted_only:
+            asked += [{"sayso warm-up": question} for question in _WARM_UP]
+        for questions in asked:
+            with suppress(PromptTooLongError):  # A low limit is the operator's choice.
+                await client.system_one("Hello, it is day 3.", questions)
+        self._client = client
+        try:
+            yield
+        finally:
+            self._client = None
 
     async def answer(self, dialect: type[Dialect], request: Request) -> str:
         """The JSON of the response."""
-        client = self.check_ready()
+        client = self.client
         with self._queue.place() as hold:
             body = await read_body(request, self._limits, hold)
             content_type = request.headers.get("content-type", "")
             asked, whole, calls = await asyncio.to_thread(self._understand, dialect, body, content_type)
-            with _relocated(asked):
+            with self._mistakes_in(asked):
                 responses = await _while_connected(request, [client.system_one(**vars(call)) for call in calls])
             response = merge_responses(responses, list(whole.questions)) if len(responses) > 1 else responses[0]
             self.metrics.count_answers(response)
@@ -66,19 +76,33 @@ class Service:
     def _understand(self, dialect: type[Dialect], body: bytes, content_type: str) -> tuple[Dialect, Call, list[Call]]:
         document, parts = parse_body(body, content_type, self._limits)
         asked = dialect.parse(document)
-        asked.check_model(self.model)
-        with _relocated(asked):
+        asked.check_model(self.client.name)
+        with self._mistakes_in(asked):
             whole = asked.call()
+            if self._fitted_only and isinstance(whole.questions, dict):
+                self._refuse_unfitted(whole.questions)
             return asked, whole, split_by_images(whole, asked.named_images(parts), self._limits)
 
+    def _refuse_unfitted(self, question_ids: Iterable[str]) -> None:
+        fitted = self.client.fitted_questions
+        for key in question_ids:
+            if key not in fitted:
+                problem = f"this server answers only its fitted questions (--fitted-only). {suggest(key, fitted)}"
+                raise InvalidRequestError(problem, ("questions", key))
 
-@contextmanager
-def _relocated(asked: Dialect) -> Iterator[None]:
-    try:
-        yield
-    except InvalidRequestError as error:
-        asked.relocate(error)
-        raise
+    @contextmanager
+    def _mistakes_in(self, asked: Dialect) -> Iterator[None]:
+        try:
+            yield
+        except InvalidRequestError as error:
+            if not self.ready:  # A forced stop closed the client, which is no mistake of the caller's.
+                raise _not_ready() from None
+            asked.relocate(error)
+            raise
+
+
+def _not_ready() -> Refusal:
+    return Refusal(503, "not_ready", "the server is starting or stopping. Try again when /health answers 200.")
 
 
 async def _while_connected(request: Request, calls: list[Coroutine[Any, Any, T]]) -> list[T]:

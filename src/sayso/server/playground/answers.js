@@ -6,13 +6,14 @@ const SLIDER_MARGIN = 5;
 
 const percent = (share) => `${(share * 100).toFixed(1)}%`;
 
-export function answerCard(id, answer, readings) {
+export function answerCard(id, answer, readings = [], reasoning = "") {
   const { verdict, rows, nameOf } = describe(answer);
   const notes = [
     answer.confidence === undefined ? "" : `confidence ${answer.confidence.toFixed(2)}`,
     { true: "accepted", false: "not accepted" }[answer.x_accepted],
+    answer.x_missing_labels && `estimated: ${answer.x_missing_labels.map(nameOf).join(", ")}`,
   ];
-  const card = fromTemplate("answer", { id, verdict, aside: notes.filter(Boolean).join(" · ") });
+  const card = fromTemplate("answer", { id, verdict, reasoning, aside: notes.filter(Boolean).join(" · ") });
   for (const [key, probability] of rows) {
     const bar = fromTemplate("bar", { name: nameOf(key) });
     showShare(bar, probability);
@@ -40,13 +41,18 @@ function describe(answer) {
 }
 
 function readingPanel(reading, title, nameOf) {
-  const tokens = reading.token_ids?.length ? ` (${reading.token_ids.length} tokens)` : "";
-  const mass = reading.label_mass == null ? "" : `The labels held ${percent(reading.label_mass)} of all next tokens' probability.`;
-  const panel = fromTemplate("reading", { prompt: reading.prompt, mass });
-  panel.querySelector("summary").textContent = `${title}${tokens} and its logits`;
-
+  const tokens = reading.token_ids.length ? ` (${reading.token_ids.length} tokens)` : "";
+  const panel = fromTemplate("reading", { prompt: reading.prompt, reply: reading.reply ?? "" });
   // JSON has no minus infinity, so a label that is impossible arrives as null.
   const measured = Object.entries(reading.logits).filter(([, logit]) => logit !== null);
+  panel.querySelector("summary").textContent = `${title}${tokens} and its ${measured.length ? "logits" : "reply"}`;
+  if (measured.length) panel.append(sliderPanel(measured, reading.label_mass, nameOf));
+  return panel;
+}
+
+function sliderPanel(measured, labelMass, nameOf) {
+  const mass = labelMass === null ? "" : `The labels held ${percent(labelMass)} of the next token's probability.`;
+  const panel = fromTemplate("sliders", { mass });
   const logits = measured.map(([, logit]) => logit);
   const [min, max] = [Math.floor(Math.min(...logits)) - SLIDER_MARGIN, Math.ceil(Math.max(...logits)) + SLIDER_MARGIN];
   const rows = measured.map(([key]) => fromTemplate("logit", { name: nameOf(key) }));

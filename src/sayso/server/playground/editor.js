@@ -28,7 +28,8 @@ export function addQuestion() {
 /** Throws an Error that says what to correct. Maps keep the order typed, where an object would sort keys like "2". */
 export function currentRequest() {
   const questions = typedQuestions().map((typed) => [typed.id, question(typed)]);
-  return { model: "jev-latest", state: state(), questions: uniqueMap(questions, "The id") };
+  // With none, a server that has a fitted folder asks that folder's questions.
+  return { model: "jev-latest", state: state(), ...(questions.length && { questions: uniqueMap(questions, "The id") }) };
 }
 
 function questionCard(values) {

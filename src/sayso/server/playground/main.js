@@ -7,6 +7,7 @@ import { PRESETS } from "./presets.js";
 import { asCurl, asJson, asPython } from "./snippets.js";
 
 const ENDPOINT = new URL("v1/systemone", location.href).href;
+const [FIRST_PRESET] = Object.values(PRESETS);
 
 let asking = new AbortController();
 
@@ -49,9 +50,10 @@ function startOver() {
   return (asking = new AbortController());
 }
 
-function show(request, { model, answers, usage, x_diagnostics: readings }, milliseconds) {
-  const readingsOf = (id) => (Object.hasOwn(readings, id) ? readings[id] : []);
-  byId("answers").replaceChildren(...[...request.questions.keys()].map((id) => answerCard(id, answers[id], readingsOf(id))));
+function show(request, { model, answers, usage, x_diagnostics, x_reasoning }, milliseconds) {
+  const [readings, reasoning] = [x_diagnostics, x_reasoning].map((values) => new Map(Object.entries(values ?? {})));
+  const ids = [...(request.questions?.keys() ?? Object.keys(answers))];
+  byId("answers").replaceChildren(...ids.map((id) => answerCard(id, answers[id], readings.get(id), reasoning.get(id))));
   byId("model").textContent = model;
   const tokens = `${usage.input_tokens} tokens, ${usage.x_cached_tokens} from the cache`;
   byId("status").textContent = `${Math.round(milliseconds)} ms · ${tokens}`;
@@ -90,7 +92,7 @@ function hideSnippet() {
   byId("copied").textContent = "";
 }
 
-for (const [name, preset] of Object.entries(PRESETS)) {
+function addPreset(name, preset) {
   const button = Object.assign(document.createElement("button"), { type: "button", textContent: name });
   button.addEventListener("click", () => {
     startOver();
@@ -100,6 +102,22 @@ for (const [name, preset] of Object.entries(PRESETS)) {
   });
   byId("presets").append(button);
 }
+
+async function describeServer() {
+  try {
+    const { data, x_fitted_questions: fitted } = await call("v1/models");
+    byId("model").textContent = data[0].id;
+    if (fitted.length && !byId("fitted").textContent) {
+      byId("fitted").textContent = `With no questions here, the fitted ones are asked: ${fitted.join(", ")}.`;
+      addPreset("Fitted questions", { ...FIRST_PRESET, questions: [] });
+    }
+  } catch (error) {
+    byId("model").textContent = error.status === 401 ? "This server needs an API key." : error.message;
+  }
+}
+
+for (const [name, preset] of Object.entries(PRESETS)) addPreset(name, preset);
+byId("key").addEventListener("change", describeServer);
 byId("add").addEventListener("click", addQuestion);
 byId("copy-curl").addEventListener("click", () => copy(asCurl));
 byId("copy-python").addEventListener("click", () => copy(asPython));
@@ -115,8 +133,5 @@ document.addEventListener("keydown", (event) => {
   }
 });
 
-load(Object.values(PRESETS)[0]);
-call("v1/models").then(
-  ({ data }) => (byId("model").textContent = data[0].id),
-  (error) => (byId("model").textContent = error.status === 401 ? "This server needs an API key." : error.message),
-);
+load(FIRST_PRESET);
+describeServer();
