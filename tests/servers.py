@@ -89,7 +89,7 @@ def running(server):
 
 
 @contextmanager
-def serving(client, key=None, allowed_hosts=(), fitted_only=False, **limits):
+def sayso_server(client, key=None, allowed_hosts=(), fitted_only=False, **limits):
     """Yields an HTTP client for a ready server. `client` may also be the name of a model."""
     client = shared_client(client) if isinstance(client, str) else client
     environment = {name: value for name, value in (os.environ | {KEY_VARIABLE: key}).items() if value is not None}

@@ -13,7 +13,7 @@ import pytest
 
 from sayso.cli import main
 from tests.models import SMOL
-from tests.servers import serve_command, serving, wait_for
+from tests.servers import sayso_server, serve_command, wait_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,7 +41,7 @@ def test_python_examples(page, capsys):
     code = "\n".join(blocks(page, "python"))
     with ExitStack() as servers:
         if SERVER_URL in code:
-            code = code.replace(SERVER_URL, servers.enter_context(serving(SMOL)).url)
+            code = code.replace(SERVER_URL, servers.enter_context(sayso_server(SMOL)).url)
         exec(code, {"__name__": "__main__"})
     assert capsys.readouterr().out
 

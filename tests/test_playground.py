@@ -11,8 +11,10 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from sayso import AsyncSystemOneClient
 from sayso.server.access import KEY_VARIABLE
-from tests.servers import KEY, REQUEST, serving, wait_for
+from tests.servers import KEY, REQUEST, sayso_server, wait_for
+from tests.test_server_backends import fitted  # noqa: F401
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -24,7 +26,7 @@ expect.set_options(timeout=60_000)
 
 @pytest.fixture(scope="module")
 def http(tiny):
-    with serving(tiny) as http:
+    with sayso_server(tiny) as http:
         yield http
 
 
@@ -157,7 +159,7 @@ def test_mistakes_are_explained(page):
 
 @pytest.mark.parametrize("as_json", [False, True], ids=["text", "json"])
 def test_with_a_key_the_copied_code_gives_the_same_answers(page, tiny, as_json):
-    with serving(tiny, key=KEY) as http:
+    with sayso_server(tiny, key=KEY) as http:
         page.goto(http.url)
         ask(page)
         expect(page.get_by_label("API key")).to_be_focused()
@@ -178,8 +180,33 @@ def test_with_a_key_the_copied_code_gives_the_same_answers(page, tiny, as_json):
             assert json.loads(printed)["answers"] == response["answers"]
 
 
+def test_a_reply_and_its_reasoning_stand_in_for_logits(page, serving):
+    stub = serving(writes=["No JSON, which a warm-up puts up with."])
+    with sayso_server(
+        AsyncSystemOneClient(base_url=stub.url, method="structured", reasoning={"mode": "two_step"})
+    ) as http:
+        page.goto(http.url)
+        for _ in range(2):
+            page.get_by_role("button", name="Remove").first.click()
+        stub.writes = [MARKUP, '{"noul": 0.75}']
+        ask(page)
+    expect(page.locator(".bars .share")).to_have_text(["75.0%", "25.0%"])
+    expect(page.locator(".reasoning")).to_have_text(MARKUP)
+    expect(page.locator(".reply").last).to_have_text('{"noul": 0.75}')
+    assert page.get_by_role("slider", include_hidden=True).count() == 0
+
+
+def test_a_fitted_folders_questions_are_a_preset(page, fitted):  # noqa: F811
+    with sayso_server(AsyncSystemOneClient(fitted=fitted), fitted_only=True) as http:
+        page.goto(http.url)
+        page.get_by_role("button", name="Fitted questions").click()
+        sent, _ = ask(page)
+    assert "questions" not in sent
+    expect(page.locator(".answer h3")).to_have_text(re.compile("team billing .*accepted"))
+
+
 def test_a_page_on_another_origin_gets_no_work_done(page, http, tiny):
-    with serving(tiny) as other:
+    with sayso_server(tiny) as other:
         page.goto(f"{http.url}/health")
         send = "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).then(() => null)"
         page.evaluate(send, [f"{other.url}/v1/systemone", json.dumps(REQUEST)])

@@ -8,12 +8,12 @@ import pytest
 from sayso import SystemOneClient, SystemOneResponse
 from tests.models import probabilities, same_answers
 from tests.samples import ANGER, QUESTIONS, TEAM, TICKET, TRANSCRIPT, URGENT, random_questions, random_state
-from tests.servers import DECISION, REQUEST, ROUTES, serving
+from tests.servers import DECISION, REQUEST, ROUTES, sayso_server
 
 
 @pytest.fixture(scope="module")
 def http(tiny):
-    with serving(tiny) as http:
+    with sayso_server(tiny) as http:
         yield http
 
 
@@ -173,7 +173,7 @@ def test_every_response_has_an_id_of_its_own(http):
 
 
 def test_metrics_count_what_was_answered(tiny):
-    with serving(tiny) as http:
+    with sayso_server(tiny) as http:
         first, again = (http.ask(REQUEST | {"state": "For the metrics"}).usage for _ in range(2))
         http.post("/v1/decisions", json={})
         assert http.metric("sayso_requests_total", route="/v1/systemone", status="200") == 2

@@ -13,7 +13,7 @@ import typesafe_sdk as typesafe
 
 from tests.models import SMOL, probabilities, same_answers
 from tests.samples import QUESTIONS, TICKET, URGENT
-from tests.servers import KEY, serving
+from tests.servers import KEY, sayso_server
 
 TOOLS = Path(sys.executable).parent
 LONG_TICKET = TICKET * 25  # The SDK compresses bodies of a kilobyte or more.
@@ -21,14 +21,14 @@ LONG_TICKET = TICKET * 25  # The SDK compresses bodies of a kilobyte or more.
 
 @pytest.fixture(scope="module")
 def url(tiny):
-    with serving(tiny, key=KEY) as http:
+    with sayso_server(tiny, key=KEY) as http:
         yield http.url
 
 
 @pytest.mark.parametrize("key", [None, KEY], ids=["keyless", "with a key"])
 def test_jevcompat_passes_every_must_and_should(key, tmp_path):
     report = tmp_path / "report.json"
-    with serving(SMOL, key=key) as http:
+    with sayso_server(SMOL, key=key) as http:
         flags = ["--json", report, *(["--key-env", "KEY"] if key else [])]
         finished = subprocess.run([TOOLS / "jevcompat", "test", http.url, *flags], env=os.environ | {"KEY": KEY})
     results = {result["id"]: result["status"] for result in json.loads(report.read_bytes())["results"]}
@@ -108,7 +108,7 @@ def test_openais_sdk(url, client, tiny):
 def test_schemathesis_finds_no_server_error(tiny, tmp_path):
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     flags = ["--checks", checks, "--seed", "1", "--max-examples", "25", "--phases", "examples,fuzzing"]
-    with serving(tiny) as http:
+    with sayso_server(tiny) as http:
         finished = subprocess.run([TOOLS / "schemathesis", "run", f"{http.url}/openapi.json", *flags], cwd=tmp_path)
         for route in ("/v1/systemone", "/v1/classifier", "/v1/decisions"):
             assert http.metric("sayso_requests_total", route=route, status="200") > 0

@@ -16,7 +16,7 @@ from sayso.server.limits import Limits
 from sayso.server.refusals import Refusal
 from sayso.server.running import Server
 from tests.samples import URGENT
-from tests.servers import KEY, REQUEST, ROUTES, scheduler_of, serving, status_on, wait_for
+from tests.servers import KEY, REQUEST, ROUTES, sayso_server, scheduler_of, status_on, wait_for
 
 COMPRESSORS = {"gzip": gzip.compress, "zstd": zstd.compress}
 SMALL = {"max_body_bytes": 20_000, "max_expanded_bytes": 40_000, "max_json_depth": 8, "max_json_values": 2000}
@@ -24,13 +24,13 @@ SMALL = {"max_body_bytes": 20_000, "max_expanded_bytes": 40_000, "max_json_depth
 
 @pytest.fixture(scope="module")
 def http(tiny):
-    with serving(tiny, allowed_hosts=["Sayso.test"], **SMALL) as http:
+    with sayso_server(tiny, allowed_hosts=["Sayso.test"], **SMALL) as http:
         yield http
 
 
 @pytest.fixture(scope="module")
 def keyed(tiny):
-    with serving(tiny, key=f"older-key, {KEY}") as http:
+    with sayso_server(tiny, key=f"older-key, {KEY}") as http:
         yield http
 
 
@@ -58,6 +58,7 @@ def test_a_key_guards_every_route_that_tells_anything(keyed, route):
 
 def test_health_and_the_pages_need_no_key(keyed):
     assert keyed.get("/health").json() == {"status": "ready"}
+    assert keyed.head("/health").status_code == 200
     assert {keyed.get(path).status_code for path in ("/", "/playground/main.js", "/docs", "/openapi.json")} == {200}
 
 
@@ -185,7 +186,7 @@ def test_a_prompt_one_token_too_long_gets_both_counts(http):
 
 
 def test_a_stalled_upload_gives_up_its_place(tiny):
-    with serving(tiny, max_upload_seconds=0.2, max_queue=1) as http:
+    with sayso_server(tiny, max_upload_seconds=0.2, max_queue=1) as http:
         connection, _ = http.start_request(withheld=1)
         assert status_on(connection) == 408
         assert http.ask().answers
@@ -196,7 +197,7 @@ def test_a_stalled_upload_gives_up_its_place(tiny):
 )
 def test_a_full_queue_says_when_to_retry_and_then_recovers(tiny, limit, flag):
     large = REQUEST | {"padding": " " * 700}
-    with serving(tiny, **limit) as http:
+    with sayso_server(tiny, **limit) as http:
         held = [http.start_request(large, withheld=1) for _ in range(2)]
         wait_for(lambda: http.metric("sayso_queue_bytes") > 2000)
         for route, body in ROUTES.items():

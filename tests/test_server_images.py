@@ -11,13 +11,13 @@ import typesafe_sdk as typesafe
 
 from tests.models import probabilities, same_answers
 from tests.samples import TRANSCRIPT, URGENT
-from tests.servers import serving
+from tests.servers import sayso_server
 from tests.test_images import COLOUR, llava, part, plain, seeing  # noqa: F401
 
 
 @pytest.fixture(scope="module")
 def http(llava):  # noqa: F811
-    with serving(llava, max_images=4, max_image_pixels=20_000) as http:
+    with sayso_server(llava, max_images=4, max_image_pixels=20_000) as http:
         yield http
 
 
@@ -63,6 +63,12 @@ def test_an_asset_beside_an_image_in_a_conversation(http, expect):
     messages = [{"role": "user", "content": [part(plain("red")), {"type": "text", "text": "and image"}]}]
     response = http.ask({"messages": messages, "questions": COLOUR, "assets": {"image": asset(plain("blue"))}})
     assert probabilities(response) == close(expect([plain("red"), "and", plain("blue")]))
+
+
+def test_a_name_that_starts_another_name(http, expect):
+    assets = {"photo": asset(plain("red")), "photo2": asset(plain("blue"))}
+    response = http.ask({"state": "photo, photo2 and photo", "questions": COLOUR, "assets": assets})
+    assert probabilities(response) == close(expect([plain("red"), ",", plain("blue"), "and", plain("red")]))
 
 
 def test_an_asset_in_an_example(http, seeing):  # noqa: F811
@@ -151,7 +157,7 @@ def test_multipart_bodies_that_are_refused(http, names, status, words):
 
 
 def test_a_text_only_model_says_so(tiny):
-    with serving(tiny) as http:
+    with sayso_server(tiny) as http:
         response = http.post(
             "/v1/systemone", json={"state": "<1>", "questions": COLOUR, "assets": {"<1>": asset(plain("red"))}}
         )
@@ -192,7 +198,7 @@ def test_no_damage_to_a_request_with_images_is_a_server_error(llava):  # noqa: F
         },
     }
     chance = random.Random(0)
-    with serving(llava) as http:
+    with sayso_server(llava) as http:
         for route, body in bodies.items():
             statuses = {http.post(route, content=json.dumps(damaged(body, chance))).status_code for _ in range(40)}
             assert statuses == {200, 422}

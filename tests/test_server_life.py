@@ -19,9 +19,9 @@ from tests.servers import (
     Http,
     accepts,
     running,
+    sayso_server,
     scheduler_of,
     serve_command,
-    serving,
     shared_client,
     status_on,
     stepped,
@@ -31,7 +31,7 @@ from tests.servers import (
 
 @pytest.fixture(scope="module")
 def http(tiny):
-    with serving(tiny) as http:
+    with sayso_server(tiny) as http:
         yield http
 
 

@@ -21,6 +21,7 @@ def _limit(meaning: str, least: int = 1, most: int | None = None) -> Any:
     return Option(metavar="N", min=least, max=most, help=meaning)
 
 
+@shared.with_remote_options
 def serve(
     host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")] = 8000,
@@ -53,6 +54,8 @@ def serve(
     max_image_pixels: Annotated[int, _limit("Pixels in all of them together.")] = Limits.max_image_pixels,
     max_queue: Annotated[int, _limit("Requests in progress. Past it comes 429.")] = Limits.max_queue,
     max_queue_bytes: Annotated[int, _limit("The size of their bodies together.")] = Limits.max_queue_bytes,
+    *,
+    remote: Options,
 ) -> None:
     """Serve the System One and Decisions APIs, and a playground.
 
@@ -61,7 +64,7 @@ def serve(
     sayso serve --fitted tickets.fit --fitted-only
     SAYSO_SERVER_KEY=secret sayso serve --host 0.0.0.0 --port 8080
     """
-    options = Options(
+    options = remote | Options(
         model=model,
         revision=revision,
         prompt=prompt,

@@ -70,6 +70,7 @@ def create_app(service: Service, access: Access) -> ASGIApp:
             "x_fitted_questions": list(service.client.fitted_questions),
         }
 
+    @app.head("/health", include_in_schema=False)
     @app.get("/health", summary="200 once the model is warm, and 503 until then")
     async def health() -> JSONResponse:
         if not service.ready:
@@ -147,7 +148,7 @@ class _Guarded:
 
 def _refuse(scope: Scope, error: Exception) -> Response:
     refusal = as_refusal(error)
-    if refusal.status == 500:
+    if refusal.status >= 500 and refusal is not error:
         log_fault(scope["request_id"], error)
     # In ASCII, since the caller's text in a message need not be valid Unicode.
     body = json.dumps(_DIALECTS.get(scope["path"], Dialect).error_body(refusal))

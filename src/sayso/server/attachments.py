@@ -4,7 +4,6 @@ The client reads images only in a conversation. So a state that holds one become
 images follow the state, numbered, in a call of their own, which leaves the other questions' answers unchanged.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,8 @@ from sayso.states import Turn, parse_state
 
 def split_by_images(call: Call, named: Mapping[str, Image], limits: Limits) -> list[Call]:
     """The calls that show each image of `named` wherever `call` has its name."""
+    if len(named) > limits.max_images:
+        raise too_large("the number of images", limits.max_images, "--max-images")
     tally = _Tally(limits)
     for image in _inline_images([call.state, call.messages, call.questions, call.examples]):
         tally.add(image)
@@ -52,8 +53,6 @@ class _Placer:
         self._tally = tally
         self._unused = set(named)
         self._by_digest = {image.digest: image for image in named.values()}
-        # Placeholders match too, so that a name such as "image" is not found inside one.
-        self._names = re.compile("|".join([PLACEHOLDER.pattern, *map(re.escape, sorted(named, key=len)[::-1])]))
 
     def calls(self, call: Call) -> list[Call]:
         turns = self._turns(call.state, call.messages)
@@ -125,19 +124,27 @@ class _Placer:
 
     def _replace(self, value: Any, stand_in: Callable[[Image], str]) -> Any:
         """`value` with a stand-in for each name in its strings. Keys stay, since answers are given by key."""
-
-        def place(match: re.Match[str]) -> str:
-            if match[0] not in self._named:
-                return match[0]
-            self._unused.discard(match[0])
-            self._tally.add(self._named[match[0]])
-            return stand_in(self._named[match[0]])
-
         if isinstance(value, dict):
             return {key: self._replace(item, stand_in) for key, item in value.items()}
         if isinstance(value, list):
             return [self._replace(item, stand_in) for item in value]
-        return self._names.sub(place, value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        # Placeholders are split off too, so that a name such as "image" is not found inside one.
+        names = [*self._named, *(image.placeholder for image in self._by_digest.values())]
+        return "".join(self._pieces(value, sorted(names, key=len, reverse=True), stand_in))
+
+    def _pieces(self, text: str, names: list[str], stand_in: Callable[[Image], str]) -> Iterator[str]:
+        """A regular expression made of the caller's names could take minutes over a large text."""
+        name = next((name for name in names if name in text), None)
+        while name is not None and name in text:
+            before, _, text = text.partition(name)
+            yield from self._pieces(before, names, stand_in)
+            if name in self._named:
+                self._unused.discard(name)
+                self._tally.add(self._named[name])
+            yield stand_in(self._named[name]) if name in self._named else name
+        yield from (text,) if name is None else self._pieces(text, names, stand_in)
 
 
 def _inline_images(value: object) -> Iterator[Image]:

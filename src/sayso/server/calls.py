@@ -1,5 +1,6 @@
 """What every dialect comes down to: calls to the client."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,12 +21,12 @@ class Call:
 
 def merge_responses(responses: Sequence[SystemOneResponse], question_ids: Sequence[str]) -> SystemOneResponse:
     """One response, in the order of `question_ids`, for questions that were asked in several calls."""
-    answers = {key: answer for response in responses for key, answer in response.answers.items()}
-    readings = {key: each for response in responses for key, each in (response.diagnostics or {}).items()}
+
+    def joined(field: str) -> dict[str, Any] | None:
+        pieces = [piece for response in responses if (piece := getattr(response, field)) is not None]
+        whole = ChainMap(*pieces)
+        return {key: whole[key] for key in question_ids if key in whole} if pieces else None
+
     usage = {name: sum(getattr(response.usage, name) for response in responses) for name in Usage.model_fields}
-    merged = {
-        "answers": {key: answers[key] for key in question_ids},
-        "usage": Usage(**usage),
-        "diagnostics": None if responses[0].diagnostics is None else readings,
-    }
-    return responses[0].model_copy(update=merged)
+    by_id = {field: joined(field) for field in ("answers", "reasoning", "diagnostics")}
+    return responses[0].model_copy(update={**by_id, "usage": Usage(**usage)})

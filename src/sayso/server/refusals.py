@@ -3,10 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from sayso.errors import BackendError, InvalidRequestError, Location, PromptTooLongError
+from sayso.errors import (
+    BackendError,
+    DeadlineError,
+    InvalidRequestError,
+    Location,
+    MalformedAnswerError,
+    PromptTooLongError,
+    ProviderError,
+    RefusalError,
+    TruncatedAnswerError,
+)
+
+UNUSABLE_REPLIES = (MalformedAnswerError, RefusalError, TruncatedAnswerError)
 
 
-@dataclass
+@dataclass(eq=False)
 class Refusal(Exception):
     """`problem` is `message` without the place, for the dialects that give `location` in a field of its own."""
 
@@ -37,6 +49,12 @@ def as_refusal(error: Exception) -> Refusal:
             return Refusal(400, "max_tokens_exceeded", str(error), error.problem, error.location, counts)
         case InvalidRequestError():
             return Refusal(422, "invalid_request_error", str(error), error.problem, error.location)
+        case ProviderError(status_code=429):
+            return Refusal(429, "rate_limit_error", str(error))
+        case DeadlineError():
+            return Refusal(504, "backend_error", str(error))
+        case _ if isinstance(error, (ProviderError, *UNUSABLE_REPLIES)):
+            return Refusal(502, "backend_error", str(error))
         case BackendError():
             return Refusal(500, "backend_error", str(error))
     return Refusal(500, "internal_error", "sayso failed. The server's log has the place, under this request's id.")

@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
+from sayso.answers import SystemOneResponse, Usage
 from sayso.client import AsyncSystemOneClient
-from sayso.errors import InvalidRequestError, PromptTooLongError, suggest
+from sayso.errors import InvalidRequestError, PromptTooLongError, RefusalError, suggest
 from sayso.questions import Choice, Noul, QuestionsInput
 from sayso.server.attachments import split_by_images
 from sayso.server.bodies import parse_body, read_body
@@ -16,7 +17,7 @@ from sayso.server.calls import Call, merge_responses
 from sayso.server.dialects.base import Dialect
 from sayso.server.limits import Limits, Queue
 from sayso.server.monitoring import Metrics
-from sayso.server.refusals import Refusal
+from sayso.server.refusals import UNUSABLE_REPLIES, Refusal
 
 T = TypeVar("T")
 
@@ -52,7 +53,8 @@ class Service:
         if not self._fitted_only:
             asked += [{"sayso warm-up": question} for question in _WARM_UP]
         for questions in asked:
-            with suppress(PromptTooLongError):  # A low limit is the operator's choice.
+            # A low limit is the operator's choice, and a model that replies at all is running.
+            with suppress(PromptTooLongError, *UNUSABLE_REPLIES):
                 await client.system_one("Hello, it is day 3.", questions)
         self._client = client
         try:
@@ -68,7 +70,7 @@ class Service:
             content_type = request.headers.get("content-type", "")
             asked, whole, calls = await asyncio.to_thread(self._understand, dialect, body, content_type)
             with self._mistakes_in(asked):
-                responses = await _while_connected(request, [client.system_one(**vars(call)) for call in calls])
+                responses = await _while_connected(request, [_ask(client, call, dialect) for call in calls])
             response = merge_responses(responses, list(whole.questions)) if len(responses) > 1 else responses[0]
             self.metrics.count_answers(response)
             return await asyncio.to_thread(lambda: asked.reply(response).model_dump_json())
@@ -103,6 +105,15 @@ class Service:
 
 def _not_ready() -> Refusal:
     return Refusal(503, "not_ready", "the server is starting or stopping. Try again when /health answers 200.")
+
+
+async def _ask(client: AsyncSystemOneClient, call: Call, dialect: type[Dialect]) -> SystemOneResponse:
+    try:
+        return await client.system_one(**vars(call))
+    except RefusalError as error:
+        if not dialect.may_decline or not all(isinstance(each, RefusalError) for each in error.failures.values()):
+            raise
+        return SystemOneResponse(model=client.name, answers=dict(error.answers), usage=Usage(input_tokens=0))
 
 
 async def _while_connected(request: Request, calls: list[Coroutine[Any, Any, T]]) -> list[T]:

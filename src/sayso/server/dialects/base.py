@@ -24,6 +24,8 @@ class Dialect(BaseModel):
     summary: ClassVar[str]
     reply_type: ClassVar[type[BaseModel]]
     hosted_names: ClassVar[tuple[str, ...]] = ("jev-",)
+    may_decline: ClassVar[bool] = False
+    """Whether `reply` can word a response that lacks the questions which the model refused."""
 
     model: str | None = Field(default=None, description="The served model, or a hosted service's name for its own.")
     diagnostics: bool = Field(default=False, description="Add `x_diagnostics`: each prompt, and its label logits.")

@@ -140,6 +140,7 @@ class DecisionsRequest(Dialect):
     summary = "Answer questions (OpenAI's Decisions)"
     reply_type = Decision
     hosted_names = ("jev-", "gpt-")
+    may_decline = True
 
     input: str | Annotated[list[InputItem], Field(min_length=1)]
     questions: list[DecisionQuestion] = Field(min_length=1)
@@ -169,20 +170,14 @@ class DecisionsRequest(Dialect):
         return {image.placeholder: image for each in self.questions for image in images_of(each.instructions or "")}
 
     def reply(self, response: SystemOneResponse) -> Decision:
-        answers = []
-        for key, question in self.by_id.items():
-            answer = with_confidence(response.answers[key], "jev")
-            extensions = _extensions(answer)
-            if response.diagnostics is not None:
-                extensions["x_diagnostics"] = response.diagnostics.get(key, [])
-            answers.append({"type": question.type, "name": question.name, **question.answer(answer), **extensions})
+        answers = [{"name": question.name, **_answer(question, key, response)} for key, question in self.by_id.items()]
         used = response.usage
         usage = {
             "input_tokens": used.input_tokens,
             "output_tokens": used.output_tokens,
             "total_tokens": used.input_tokens + used.output_tokens,
             "input_tokens_details": {"cached_tokens": used.cached_tokens, "cache_write_tokens": 0},
-            "output_tokens_details": {"reasoning_tokens": 0},
+            "output_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
         }
         return Decision(model=response.model, answers=answers, usage=usage)
 
@@ -201,5 +196,12 @@ class DecisionsRequest(Dialect):
         return {"error": error_object(refusal, code=refusal.kind), **super().error_body(refusal)}
 
 
-def _extensions(answer: Answer) -> dict[str, Any]:
-    return {name: value for name, value in answer.model_dump().items() if name.startswith("x_")}
+def _answer(question: DecisionQuestion, key: str, response: SystemOneResponse) -> dict[str, Any]:
+    if key not in response.answers:
+        return {"type": "refusal"}
+    answer = with_confidence(response.answers[key], "jev")
+    extensions = {name: value for name, value in answer.model_dump().items() if name.startswith("x_")}
+    for name, by_id in {"x_reasoning": response.reasoning, "x_diagnostics": response.diagnostics}.items():
+        if by_id and key in by_id:
+            extensions[name] = by_id[key]
+    return {"type": question.type, **question.answer(answer), **extensions}
