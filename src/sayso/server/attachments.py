@@ -33,18 +33,18 @@ class _Tally:
     """An image counts once for each place where it stands, since each takes its tokens."""
 
     def __init__(self, limits: Limits) -> None:
-        self._limits = limits
+        self.limits = limits
         self._images = self._pixels = 0
 
     def add(self, image: Image) -> None:
         self._images += 1
-        if self._images > self._limits.max_images:
-            raise too_large("the number of images", self._limits.max_images, "--max-images")
+        if self._images > self.limits.max_images:
+            raise too_large("the number of images", self.limits.max_images, "--max-images")
         with image.opened() as picture:
             self._pixels += picture.width * picture.height
-        if self._pixels > self._limits.max_image_pixels:
+        if self._pixels > self.limits.max_image_pixels:
             what = f"the images' size, {self._pixels:,} pixels or more,"
-            raise too_large(what, self._limits.max_image_pixels, "--max-image-pixels")
+            raise too_large(what, self.limits.max_image_pixels, "--max-image-pixels")
 
 
 class _Placer:
@@ -137,14 +137,19 @@ class _Placer:
     def _pieces(self, text: str, names: list[str], stand_in: Callable[[Image], str]) -> Iterator[str]:
         """A regular expression made of the caller's names could take minutes over a large text."""
         name = next((name for name in names if name in text), None)
-        while name is not None and name in text:
-            before, _, text = text.partition(name)
-            yield from self._pieces(before, names, stand_in)
-            if name in self._named:
-                self._unused.discard(name)
-                self._tally.add(self._named[name])
-            yield stand_in(self._named[name]) if name in self._named else name
-        yield from (text,) if name is None else self._pieces(text, names, stand_in)
+        if name is None:
+            yield text
+            return
+        # With more pieces than this, the tally refuses the request anyway.
+        for index, piece in enumerate(text.split(name, self._tally.limits.max_images + 1)):
+            if index:
+                yield stand_in(self._use(name)) if name in self._named else name
+            yield from self._pieces(piece, names, stand_in)
+
+    def _use(self, name: str) -> Image:
+        self._unused.discard(name)
+        self._tally.add(self._named[name])
+        return self._named[name]
 
 
 def _inline_images(value: object) -> Iterator[Image]:
