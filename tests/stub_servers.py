@@ -154,7 +154,7 @@ class Stub(ThreadingHTTPServer):
 
     def chance_after(self, prompt_tokens, token):
         written = "".join(map(self.text_of, prompt_tokens)).rpartition("<assistant>\n")[2]
-        return self.chances(re.sub(r'^Answer:|^\{"answer": "?', "", written)).get(self.text_of(token), UNLIKELY)
+        return self.chances(re.sub(r'^Best option:|^\{"answer": "?', "", written)).get(self.text_of(token), UNLIKELY)
 
 
 class OpenAIChat(Stub):

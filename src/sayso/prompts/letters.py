@@ -28,7 +28,7 @@ class LetteredQuestion:
 
     @property
     def prefill(self) -> str:
-        return "Answer:" if self.has_prefill else ""
+        return "Best option:" if self.has_prefill else ""
 
     def answer(self, example: Demonstration) -> str:
         return f"{self.prefill} {self.labels[example.outcome]}".lstrip()
