@@ -116,8 +116,10 @@ class FeatureColumn:
         return self._vectors([("", text) for text in texts], self._kept_untimed) if texts else []
 
     def close(self) -> None:
+        held_language_model = self._extractor is not None and self.source.kind == "hidden"
         self._extractor = None
-        gc.collect()  # A model's hooks make cycles, and the next model needs the memory now.
+        if held_language_model:
+            gc.collect()  # Its hooks make cycles, and the next model needs the memory now.
 
     def _vectors(self, texts: Sequence[tuple[str, str]], kept: _TimedStore) -> list[Vector]:
         if self.source.kind == "words":  # Quicker to count again than to read back.
