@@ -89,8 +89,11 @@ def _proves(accepted: int, wrong: int, max_error: float, risk: float) -> bool:
 
 def _test_order(training: Outcomes, scale: float, max_error: float, risk: float) -> list[float]:
     """From strict to lax, starting at the one most likely to pass. A stricter one would accept too few to prove it."""
-    quantiles = np.quantile(training.confidences if len(training.answers) else [0.0], np.linspace(0, 1, _STEPS)[1:-1])
-    thresholds = sorted({0.0, *map(float, quantiles)}, reverse=True)
+    lowest, *quantiles = np.quantile(
+        training.confidences if len(training.answers) else [0.0], np.arange(_STEPS) / _STEPS
+    )
+    # However well the rows went, an answer much less sure than any of theirs is not accepted.
+    thresholds = sorted({0.9 * float(lowest), *map(float, quantiles)}, reverse=True)
 
     def chance(threshold: float) -> float:
         accepted, wrong = training.count(threshold)
