@@ -60,13 +60,19 @@ def test_serving_commands(command):
             assert json.loads(subprocess.check_output(curl.replace(SERVER_URL, http.url), shell=True))["answers"]
 
 
-@pytest.mark.parametrize("command", sorted(line for line in COMMANDS if not line.startswith("sayso serve")))
-def test_commands(command, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", shlex.split(command, comments=True))
-    with pytest.raises(SystemExit) as exited:
-        main()
-    assert exited.value.code == 0
-    assert capsys.readouterr().out
+SCRIPTS = {"Makefile": DEMO} | {
+    page.name: [line for line in commands(page) if not line.startswith("sayso serve")] for page in PAGES
+}
+
+
+@pytest.mark.parametrize("name", [name for name, script in SCRIPTS.items() if script])
+def test_commands_in_their_order(name, monkeypatch, capsys):
+    for command in SCRIPTS[name]:
+        monkeypatch.setattr(sys, "argv", shlex.split(command, comments=True))
+        with pytest.raises(SystemExit) as exited:
+            main()
+        assert exited.value.code == 0, command
+        assert any(capsys.readouterr()), command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
