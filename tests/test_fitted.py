@@ -108,7 +108,7 @@ def test_a_changed_question_is_refused(fitted, change, message):
 
 
 def test_another_model_is_refused_and_a_copy_is_not(folder, tiny, make_tiny, tmp_path):
-    for options in [{"model": SMOL}, {"model": make_tiny("qwen2")}, {"embedder": "org/other"}]:
+    for options in [{"model": SMOL}, {"model": make_tiny("qwen2")}, {"embedder": "org/other"}, {"prompt": "v1"}]:
         with pytest.raises(InvalidRequestError, match=f"{next(iter(options))}: got .* was fitted with"):
             SystemOneClient(fitted=folder, **options)
     with SystemOneClient(fitted=folder, model=shutil.copytree(tiny, tmp_path / "copy")) as client:

@@ -102,8 +102,9 @@ def _test_order(training: Outcomes, scale: float, max_error: float, risk: float)
         allowed = binom.ppf(risk, expected, max_error) - 1 if expected else -1
         return float(binom.cdf(allowed, expected, (wrong + 0.5) / (accepted + 1)))
 
-    # Of equals, the laxest. If none seems to have enough rows, that is the one that accepts them all.
-    first = max(reversed(range(len(thresholds))), key=lambda index: round(chance(thresholds[index]), 3))
+    # Of near equals, the laxest, since each test on the way there is one more chance to stop short.
+    chances = np.array(list(map(chance, thresholds)))
+    first = np.flatnonzero(chances >= 0.95 * chances.max())[-1]
     return thresholds[first:]
 
 

@@ -86,8 +86,9 @@ class Fitted:
         model = chosen.get("model", self.settings.model)
         same_weights = not given.is_remote and self._is_same_model(model, chosen.get("revision"))
         for name, value in chosen.items():
-            is_model = name in ("model", "revision")
-            if value != recorded[name] and recorded[name] != "auto" and not (is_model and same_weights):
+            # A precision stays "auto" only if no head depends on it, and a method is checked against the server.
+            is_open = name in ("precision", "method") and recorded[name] == "auto"
+            if value != recorded[name] and not is_open and not (name in ("model", "revision") and same_weights):
                 raise InvalidRequestError(
                     f"got {quote(value)}, but {self.name} was fitted with {quote(recorded[name])}. "
                     "Leave it out, or fit again.",
