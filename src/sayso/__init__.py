@@ -16,11 +16,18 @@ from sayso.errors import (
     SaysoError,
     TruncatedAnswerError,
 )
+from sayso.evaluation.files import LabelledFile
 from sayso.evaluation.report import write_report
 from sayso.evaluation.results import Evaluation
 from sayso.evaluation.running import evaluate
 from sayso.fitting.results import FitResult
 from sayso.fitting.running import fit
+from sayso.labelling.cluster import RayCluster
+from sayso.labelling.distilling import Distillation
+from sayso.labelling.files import label
+from sayso.labelling.frames import label_frame
+from sayso.labelling.results import LabelResult
+from sayso.labelling.review import Review
 from sayso.questions import Choice, Example, Noul, Score
 from sayso.settings import ReasoningConfig
 
@@ -31,20 +38,25 @@ __all__ = [
     "Choice",
     "ChoiceAnswer",
     "DeadlineError",
+    "Distillation",
     "Evaluation",
     "Example",
     "FitResult",
     "InvalidQuestionError",
     "InvalidRequestError",
+    "LabelResult",
+    "LabelledFile",
     "MalformedAnswerError",
     "ModelLoadError",
     "Noul",
     "NoulAnswer",
     "PromptTooLongError",
     "ProviderError",
+    "RayCluster",
     "Reading",
     "ReasoningConfig",
     "RefusalError",
+    "Review",
     "SaysoError",
     "Score",
     "ScoreAnswer",
@@ -54,5 +66,7 @@ __all__ = [
     "Usage",
     "evaluate",
     "fit",
+    "label",
+    "label_frame",
     "write_report",
 ]

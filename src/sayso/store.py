@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -10,7 +10,8 @@ from sayso.errors import InvalidRequestError
 
 
 class Store:
-    def __init__(self, database: sqlite3.Connection) -> None:
+    def __init__(self, database: sqlite3.Connection, path: Path) -> None:
+        self.path = path
         self._database = database
         database.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, result BLOB NOT NULL)")
 
@@ -22,17 +23,25 @@ class Store:
         with self._database:
             self._database.executemany("REPLACE INTO results VALUES (?, ?)", results.items())
 
+    def forget(self, keys: Iterable[str]) -> None:
+        with self._database:
+            self._database.executemany("DELETE FROM results WHERE key = ?", ((key,) for key in keys))
+
 
 @contextmanager
 def open_store(path: str | os.PathLike[str] | None, default_name: str) -> Iterator[Store]:
     cache = Path(os.environ.get("SAYSO_CACHE") or Path.home() / ".cache" / "sayso")
     file = Path(path or cache / default_name)
+    remedy = "Make room for it, or choose another file."
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch(mode=0o600)  # Much of a text can be recovered from its embedding.
+    except OSError as error:
+        raise InvalidRequestError(f"cannot keep results in {file}: {error.strerror}. {remedy}") from error
+    try:
         with closing(sqlite3.connect(file, timeout=60)) as database:
             database.execute("PRAGMA journal_mode = WAL")  # A commit then waits for no disk.
             database.execute("PRAGMA synchronous = NORMAL")
-            yield Store(database)
-    except (OSError, sqlite3.Error) as error:
-        raise InvalidRequestError(f"cannot keep results in {file}: {error}. Choose another file for them.") from error
+            yield Store(database, file)
+    except sqlite3.Error as error:
+        raise InvalidRequestError(f"cannot keep results in {file}: {error}. {remedy}") from error

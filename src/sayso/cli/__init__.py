@@ -7,6 +7,7 @@ import typer
 from sayso.cli.ask import ask
 from sayso.cli.evaluate import evaluate_command
 from sayso.cli.fit import fit_command
+from sayso.cli.label import label_command
 from sayso.cli.serve import serve
 from sayso.errors import InvalidRequestError, SaysoError
 
@@ -14,6 +15,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(ask)
 app.command("eval")(evaluate_command)
 app.command("fit")(fit_command)
+app.command("label")(label_command)
 app.command()(serve)
 
 

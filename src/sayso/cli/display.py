@@ -3,8 +3,9 @@
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -43,7 +44,7 @@ def show_response(response: SystemOneResponse) -> None:
         verdict, rows = _summary(answer)
         verdict += {True: " (accepted)", False: " (not accepted)", None: ""}[answer.accepted]
         console.print(Text.assemble((printable(question_id), "bold"), ": ", (printable(verdict), "bold cyan")))
-        console.print(_bars(rows, "#" if console.options.ascii_only else "█"))
+        console.print(bars(rows, console))
         if answer.missing_labels:
             console.print(printable(f"estimated, as the server left them out: {', '.join(answer.missing_labels)}"))
         if trace := (response.reasoning or {}).get(question_id):
@@ -100,23 +101,27 @@ def show_fit(result: FitResult) -> None:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
+def progress_bars(with_rate: bool = False) -> Iterator[Callable[[str, int, int], None]]:
     """A bar for each stage on a terminal, and a line now and then in a log. Nothing shows until there is work."""
     console = plain_console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
-    bar = Progress(*columns, console=console, speed_estimate_period=600, transient=True)
-    logged_at = -float("inf")
+    counts = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    columns = *counts, TextColumn("{task.fields[rate]}"), TimeRemainingColumn()
+    bar = Progress(*columns, console=console, speed_estimate_period=600, transient=True, redirect_stdout=False)
+    bar.add_task("", rate="")
+    [task], logged_at = bar.tasks, -float("inf")
 
     def show(stage: str, done: int, total: int) -> None:
         nonlocal logged_at
+        if (task.description, task.total) != (printable(stage), total):
+            bar.reset(task.id, total=total, completed=done, description=printable(stage))
+        bar.update(task.id, completed=done)
+        bar.update(task.id, rate=(rate := f"{task.speed:,.1f} a second" if with_rate and task.speed else ""))
         if console.is_terminal:
-            if not bar.task_ids:
-                shown.enter_context(bar).add_task("")
-            if (bar.tasks[0].description, bar.tasks[0].total) != (printable(stage), total):
-                bar.reset(bar.task_ids[0], total=total, completed=done, description=printable(stage))
-            bar.update(bar.task_ids[0], completed=done)
+            if not bar.live.is_started:
+                shown.enter_context(bar)
         elif done == total or time.monotonic() - logged_at > _SECONDS_BETWEEN_LOG_LINES:
-            console.print(f"{printable(stage)}: {done}/{total}", soft_wrap=True)
+            pace = f", {rate}, {timedelta(seconds=task.time_remaining or 0)} left" if rate and done < total else ""
+            console.print(f"{printable(stage)}: {done}/{total}{pace}", soft_wrap=True)
             logged_at = time.monotonic()
 
     with ExitStack() as shown:
@@ -126,9 +131,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int], None]]:
 def _summary(answer: Answer) -> tuple[str, list[tuple[str, float]]]:
     match answer:
         case ChoiceAnswer():
-            ranked = sorted(answer.probabilities.items(), key=lambda option: -option[1])
-            rest = [probability for _, probability in ranked[_MOST_OPTIONS_SHOWN:]]
-            return answer.choice, ranked[:_MOST_OPTIONS_SHOWN] + ([(f"({len(rest)} more)", sum(rest))] if rest else [])
+            return answer.choice, most_likely(answer.probabilities)
         case ScoreAnswer():
             rows = [(f"{level} {as_text(answer.legend[level])}", p) for level, p in answer.probabilities.items()]
             return f"{answer.score:.2f} on a scale of 0 to {len(rows) - 1}", rows
@@ -136,7 +139,14 @@ def _summary(answer: Answer) -> tuple[str, list[tuple[str, float]]]:
             return "yes" if answer.noul > 0.5 else "no", [("yes", answer.noul), ("no", 1 - answer.noul)]
 
 
-def _bars(rows: list[tuple[str, float]], cell: str) -> Table:
+def most_likely(shares: Mapping[str, float]) -> list[tuple[str, float]]:
+    ranked = sorted(shares.items(), key=lambda option: -option[1])
+    rest = [share for _, share in ranked[_MOST_OPTIONS_SHOWN:]]
+    return ranked[:_MOST_OPTIONS_SHOWN] + ([(f"({len(rest)} more)", sum(rest))] if rest else [])
+
+
+def bars(rows: list[tuple[str, float]], console: Console) -> Table:
+    cell = "#" if console.options.ascii_only else "█"
     table = Table.grid(padding=(0, 0, 0, 2), pad_edge=True)
     table.add_column(max_width=40, overflow="fold")
     table.add_column(justify="right", no_wrap=True)

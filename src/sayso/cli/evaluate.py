@@ -14,7 +14,6 @@ from sayso.documents import write_text
 from sayso.errors import InvalidRequestError
 from sayso.evaluation.report import write_report
 from sayso.evaluation.results import Evaluation
-from sayso.evaluation.rows import JsonLines
 from sayso.evaluation.running import evaluate
 from sayso.settings import Options, PromptName, parse_settings
 
@@ -26,6 +25,10 @@ PromptChoice = StrEnum("PromptChoice", get_args(PromptName))  # type: ignore[mis
 def evaluate_command(
     data: shared.LabelledData,
     questions: shared.QuestionsFile = None,
+    state: shared.StateNames = None,
+    label: shared.LabelNames = None,
+    sheet: shared.Sheet = None,
+    encoding: shared.Encoding = None,
     fitted: shared.Fitted = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help=f"{shared.MODEL_HELP} Repeat to compare.")] = None,
     revision: shared.Revision = None,
@@ -52,7 +55,7 @@ def evaluate_command(
 
     _check_outputs([report, predictions, store], inputs=[data, questions])
     asked = shared.read_questions(questions) if questions else None
-    rows = JsonLines(data)
+    rows = shared.labelled_file(data, state, label, sheet, encoding)
     runs = []
     for name, form in product(model or [""], map(str, prompt or [PromptChoice("auto")])):
         options = remote | Options(

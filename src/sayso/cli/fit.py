@@ -27,6 +27,10 @@ def fit_command(
     data: shared.LabelledData,
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write, for --fitted.")],
     questions: shared.QuestionsFile = None,
+    state: shared.StateNames = None,
+    label: shared.LabelNames = None,
+    sheet: shared.Sheet = None,
+    encoding: shared.Encoding = None,
     max_error: Annotated[
         list[str] | None,
         Option(
@@ -66,11 +70,11 @@ def fit_command(
     )
     with progress_bars() as show:
         result = fit(
-            data,
+            shared.labelled_file(data, state, label, sheet, encoding),
             shared.read_questions(questions) if questions else None,
             output,
             max_error=_rates(max_error or []),
-            budget=_seconds(budget),
+            budget=parse_seconds(budget),
             features=cast(list[Feature], list(map(str, features or FeatureChoice))),
             hidden_model=hidden_model,
             store=store,
@@ -94,7 +98,7 @@ def _rates(values: list[str]) -> dict[str, float]:
     return rates
 
 
-def _seconds(budget: str) -> float:
+def parse_seconds(budget: str) -> float:
     if not (match := re.fullmatch(rf"({_NUMBER})\s*({'|'.join(_SECONDS_IN)})", budget.strip().lower())):
         raise InvalidRequestError(f"--budget: got {quote(budget)}. Write 90s, 5m or 1h.")
     return float(match[1]) * _SECONDS_IN[match[2]]

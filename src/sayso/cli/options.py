@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from sayso.documents import read_document
 from sayso.errors import InvalidRequestError, quote
+from sayso.evaluation.files import LabelledFile
 from sayso.settings import (
     DEFAULT_MODEL,
     KEY_VARIABLE,
@@ -40,7 +41,16 @@ Fitted = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
 
-LabelledData = Annotated[Path, Argument(help='JSON Lines of {"state": ..., "labels": {...}}. - is standard input.')]
+TABLE_HELP = "A CSV, TSV, XLSX, JSON Lines or Parquet file."
+LabelledData = Annotated[Path, Argument(help=f"{TABLE_HELP} Its rows have labels. - is standard input.")]
+StateNames = Annotated[
+    list[str] | None, Option(metavar="COLUMN", help="The column to read. Repeat it to read several as one object.")
+]
+LabelNames = Annotated[
+    list[str] | None, Option(metavar="ID=COLUMN", help="The column of a question's labels. Default: the question's id.")
+]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet. Default: the one with the columns.")]
+Encoding = Annotated[str | None, Option(metavar="NAME", help="A text file's encoding, if it is not recognised.")]
 QuestionsFile = Annotated[
     Path | None, Option("--questions", "-q", metavar="FILE", help="A JSON or YAML file of questions.")
 ]
@@ -93,6 +103,18 @@ def with_remote_options(command: Callable[..., None]) -> Callable[..., None]:
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "remote"]
     run.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
     return run
+
+
+def labelled_file(
+    data: Path, state: list[str] | None, label: list[str] | None, sheet: str | None, encoding: str | None
+) -> LabelledFile:
+    for value in label or []:
+        if "=" not in value:
+            raise InvalidRequestError(
+                f"--label: got {quote(value)}. Write a question's id and a column, as team=class."
+            )
+    labels = dict(value.split("=", 1) for value in label or [])
+    return LabelledFile(data, state=state, labels=labels, sheet=sheet, encoding=encoding)
 
 
 def read_questions(path: Path) -> Any:

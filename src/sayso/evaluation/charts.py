@@ -20,8 +20,8 @@ def colour(run: int) -> str:
     return _COLOURS[run % len(_COLOURS)]
 
 
-def reliability_diagram(runs: Runs) -> str:
-    figure, axes = _chart("Reliability", "Confidence (larger dots hold more answers)", "Accuracy")
+def reliability_diagram(runs: Runs, measure: str = "Accuracy") -> str:
+    figure, axes = _chart("Reliability", "Confidence (larger dots hold more answers)", measure)
     axes.plot([0, 1], [0, 1], color="#888888", linestyle="--", linewidth=1)
     for run, predictions in enumerate(runs):
         bins = confidence_bins(predictions)
@@ -31,8 +31,8 @@ def reliability_diagram(runs: Runs) -> str:
     return _data_url(figure)
 
 
-def coverage_chart(runs: Runs) -> str:
-    figure, axes = _chart("Accuracy against coverage", "Share answered, most confident first", "Accuracy")
+def coverage_chart(runs: Runs, measure: str = "Accuracy") -> str:
+    figure, axes = _chart(f"{measure} against coverage", "Share answered, most confident first", measure)
     for run, predictions in enumerate(runs):
         ranked = sorted(predictions, key=lambda each: -each.confidence)
         right = accumulate(int(each.correct) for each in ranked)

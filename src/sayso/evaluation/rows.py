@@ -1,18 +1,15 @@
-"""Labelled rows, from JSON Lines or from Python, all checked before any model work."""
+"""Labelled rows, from a file or from Python, all checked before any model work."""
 
-import json
 import math
 import os
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from sayso.content import as_text
-from sayso.documents import display_name, read_text, unique_keys
 from sayso.errors import InvalidRequestError, located, quote, read_from, refuse_misspelt_ids, suggest
+from sayso.evaluation.files import LabelledFile
 from sayso.examples import ExamplesInput
 from sayso.questions import Choice, Noul, Question, Score, outcomes
 from sayso.rubric import Rubric
@@ -23,30 +20,15 @@ _TRUTHS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "
 _MARK = Noul()
 
 
-class JsonLines:
-    """A file read once, so that standard input too can serve several evaluations."""
-
-    def __init__(self, path: Path) -> None:
-        self._name = display_name(path)
-        # Not splitlines(): JSON text may hold Unicode's other line separators.
-        self._lines = re.split(r"\r\n?|\n", read_text(path))
-
-    def records(self) -> Iterator[tuple[str, Any]]:
-        for number, line in enumerate(self._lines, 1):
-            if line.strip():
-                with read_from(place := f"{self._name} line {number}"):
-                    record = _parse_line(line)
-                yield place, record
-
-
-Data = str | os.PathLike[str] | JsonLines | Iterable[Mapping[str, Any]]
+Data = str | os.PathLike[str] | LabelledFile | Iterable[Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
 class LabelledRow:
     """`labels` maps a question's id to its right outcome. A question with no label here is not scored.
 
-    A `hard` row was picked for being hard, so it is no part of a random sample.
+    A `hard` row was picked for being hard, so it is no part of a random sample. `labelled_by` names the model
+    that gave its labels, if one did.
     """
 
     place: str
@@ -54,6 +36,7 @@ class LabelledRow:
     rubric: Rubric
     labels: dict[str, str]
     hard: bool = False
+    labelled_by: str | None = None
 
 
 def labelled_rows(
@@ -61,7 +44,7 @@ def labelled_rows(
 ) -> list[LabelledRow]:
     shared = None if questions is None and not settings.fitted else Rubric(settings, questions, examples)
     rows, label_ids = [], set[str]()
-    for place, record in islice(_records(data), limit):
+    for place, record in islice(_records(data, shared), limit):
         with read_from(place):
             if not isinstance(record, Mapping) or not isinstance(record.get("labels"), Mapping):
                 raise InvalidRequestError(
@@ -73,26 +56,32 @@ def labelled_rows(
             label_ids.update(map(str, record["labels"]))
             if labels := _labels(record["labels"], rubric.questions):
                 state = rubric.check_state(record.get("state"), record.get("messages"))
-                rows.append(LabelledRow(place, state, rubric, labels, _is_hard(record.get("hard"))))
+                labelled_by = str(record.get("labelled_by") or "") or None
+                rows.append(LabelledRow(place, state, rubric, labels, _is_hard(record.get("hard")), labelled_by))
     if not rows:
         found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "no row has labels"
         raise InvalidRequestError(f"nothing to score: {found}. Key each row's labels by the ids of the questions.")
     return rows
 
 
-def _records(data: Data) -> Iterable[tuple[str, Any]]:
-    source = JsonLines(Path(data)) if isinstance(data, str | os.PathLike) else data
-    if isinstance(source, JsonLines):
-        return source.records()
+def models_that_labelled(rows: Iterable[LabelledRow]) -> str | None:
+    """Figures on their labels are agreement with them, and not accuracy."""
+    return " and ".join(dict.fromkeys(row.labelled_by for row in rows if row.labelled_by)) or None
+
+
+def agreement_notes(labelled_by: str | None) -> list[str]:
+    note = (
+        f"The labels are the answers of {labelled_by}, so these figures are agreement with that model, not accuracy. "
+        "If a person has checked them, remove the column answered_by."
+    )
+    return [note] if labelled_by else []
+
+
+def _records(data: Data, shared: Rubric | None) -> Iterable[tuple[str, Any]]:
+    source = LabelledFile(data) if isinstance(data, str | os.PathLike) else data
+    if isinstance(source, LabelledFile):
+        return source.records(shared.questions if shared else None)
     return ((f"row {number}", record) for number, record in enumerate(source, 1))
-
-
-def _parse_line(line: str) -> Any:
-    try:
-        return json.loads(line, object_pairs_hook=unique_keys)
-    except (ValueError, RecursionError) as error:
-        reason = f"column {error.colno}: {error.msg}" if isinstance(error, json.JSONDecodeError) else error
-        raise InvalidRequestError(f"{quote(line)} is not JSON ({reason}). Write one whole object a line.") from None
 
 
 def _labels(given: Mapping[str, Any], questions: Mapping[str, Question]) -> dict[str, str]:

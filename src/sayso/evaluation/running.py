@@ -13,7 +13,7 @@ from sayso.backends import ask_server, open_service
 from sayso.batch import Batch, drain
 from sayso.errors import AnswerError, InvalidRequestError, quote, read_from
 from sayso.evaluation.results import Evaluation, Prediction
-from sayso.evaluation.rows import Data, LabelledRow, labelled_rows
+from sayso.evaluation.rows import Data, LabelledRow, agreement_notes, labelled_rows, models_that_labelled
 from sayso.examples import ExamplesInput
 from sayso.fingerprints import digest, settings_fingerprint
 from sayso.prompts.turns import state_text
@@ -53,7 +53,7 @@ def evaluate(
     on_progress: OnProgress = lambda done, total: None,
     **options: Unpack[Options],
 ) -> Evaluation:
-    """Score a model on a JSON Lines file, or on dicts, of the form `{"state": ..., "labels": {...}}`.
+    """Score a model on a file of labelled rows, or on dicts of the form `{"state": ..., "labels": {...}}`.
 
     `options` are those of `SystemOneClient`. Each row's result is kept in the file `store`, and is reused, unless
     `fresh`, while the row, its questions, the model and the wording stay the same.
@@ -161,6 +161,6 @@ def _summarise(
         rows_per_second=len(rows) / sum(result.seconds for result in results),
         questions=questions,
         overall=measure(predictions, sum(seconds.values()), sum(tokens.values())),
-        notes=notes,
+        notes=agreement_notes(models_that_labelled(rows)) + notes,
         predictions=predictions,
     )

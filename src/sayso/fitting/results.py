@@ -37,19 +37,27 @@ class Certificate(_Result):
 
 
 class QuestionFit(_Result):
-    """`predictions` are the chosen candidate's, out of fold. They are left out of dumps."""
+    """`predictions` are the chosen candidate's, out of fold. They are left out of dumps.
+
+    If the rows were `labelled_by` a model, every accuracy is agreement with that model.
+    """
 
     training_rows: int
     held_rows: int
     chosen: str
+    labelled_by: str | None
     candidates: list[CandidateResult]
     certificates: list[Certificate]
     predictions: list[Prediction] = Field(exclude=True, repr=False)
 
+    @property
+    def measure(self) -> str:
+        return "Agreement" if self.labelled_by else "Accuracy"
+
     def table(self) -> list[list[str]]:
         """The comparison as text, for the terminal and the report alike. The first line holds the headings."""
         is_noul = any(each.f1 is not None for each in self.candidates)
-        lines = [["candidate", "rows", "accuracy", *["F1"] * is_noul, "Brier", "ECE", "ms a row", ""]]
+        lines = [["candidate", "rows", self.measure.lower(), *["F1"] * is_noul, "Brier", "ECE", "ms a row", ""]]
         for each in self.candidates:
             figures = [each.accuracy, *[each.f1 or 0.0] * is_noul, each.brier, each.calibration_error]
             time = f"{each.milliseconds:,.{int(each.milliseconds < 10)}f}"

@@ -8,7 +8,7 @@ from typing import Unpack, get_args
 
 from sayso.backends import ask_server
 from sayso.errors import InvalidRequestError, quote, suggest
-from sayso.evaluation.rows import Data, LabelledRow, labelled_rows
+from sayso.evaluation.rows import Data, LabelledRow, agreement_notes, labelled_rows, models_that_labelled
 from sayso.fitting.bounds import MaxError, parse_bounds
 from sayso.fitting.choices import DEFAULT_BUDGET, Feature, OnProgress
 from sayso.fitting.results import FitResult
@@ -42,6 +42,7 @@ def fit(
     settings, destination = parse_settings(options), Path(folder).expanduser()
     labelled = labelled_rows(data, questions, None, settings, None)
     asked = _one_set_of_questions(labelled)
+    labelled_by = models_that_labelled(labelled)
     bounds = parse_bounds(max_error, asked)
     # numpy, scikit-learn and torch take seconds to import, and a mistake above need not wait for them.
     from sayso.fitting.columns import Columns
@@ -74,8 +75,8 @@ def fit(
     result = FitResult(
         folder=str(destination),
         rows=len(rows),
-        questions={each.key: summarise(each, winners[each.key], rows, columns) for each in contests},
-        notes=notes + time_notes(search.unfinished, contests),
+        questions={each.key: summarise(each, winners[each.key], rows, columns, labelled_by) for each in contests},
+        notes=agreement_notes(labelled_by) + notes + time_notes(search.unfinished, contests),
         seconds=time.monotonic() - started,
     )
     fitted = record(destination.name, asked, winners, settings, columns)

@@ -20,7 +20,9 @@ from sayso.questions import Choice, outcomes
 _MOST_ROWS_MEASURED = 5000
 
 
-def summarise(contest: Contest, winner: Winner, rows: Sequence[Row], columns: Columns) -> QuestionFit:
+def summarise(
+    contest: Contest, winner: Winner, rows: Sequence[Row], columns: Columns, labelled_by: str | None
+) -> QuestionFit:
     candidates = []
     for title, group in contest.candidates.items():
         for candidate in _worth_showing(group, winner.candidate):
@@ -42,8 +44,9 @@ def summarise(contest: Contest, winner: Winner, rows: Sequence[Row], columns: Co
         training_rows=len(winner.candidate.part.logits),
         held_rows=held,
         chosen=winner.candidate.name,
+        labelled_by=labelled_by,
         candidates=candidates,
-        certificates=[_certificate(contest, proof, held, len(winner.proofs)) for proof in winner.proofs],
+        certificates=[_certificate(contest, proof, held, len(winner.proofs), labelled_by) for proof in winner.proofs],
         predictions=_predictions(contest, winner.candidate, rows),
     )
 
@@ -92,7 +95,7 @@ def _predictions(contest: Contest, candidate: Candidate, rows: Sequence[Row]) ->
     ]
 
 
-def _certificate(contest: Contest, proof: Proof, held: int, bounds: int) -> Certificate:
+def _certificate(contest: Contest, proof: Proof, held: int, bounds: int, labelled_by: str | None) -> Certificate:
     answer = None if proof.answer is None else outcomes(contest.question)[proof.answer]
     subject = (
         f"accepted {quote(answer)} answers"
@@ -101,8 +104,9 @@ def _certificate(contest: Contest, proof: Proof, held: int, bounds: int) -> Cert
         if bounds > 1
         else "accepted answers"
     )
-    claim = f"{subject} are wrong at most {100 * proof.max_error:g}% of the time"
-    seen = f"{proof.accepted} of {held} held rows were accepted, and {proof.wrong} of those were wrong"
+    fault, faults = (f"differ from {labelled_by}", "differed") if labelled_by else ("are wrong", "were wrong")
+    claim = f"{subject} {fault} at most {100 * proof.max_error:g}% of the time"
+    seen = f"{proof.accepted} of {held} held rows were accepted, and {proof.wrong} of those {faults}"
     more = None
     if proof.threshold is not None:
         summary = f"Certified with {1 - RISK:.0%} confidence: {claim}. At a threshold of {proof.threshold:.3f}, {seen}."

@@ -1,0 +1,1 @@
+"""`sayso label`: the same questions about every row of a table, resumably."""

@@ -1,0 +1,81 @@
+"""A table's distinct states, on disk, so that memory does not grow with the table."""
+
+import hashlib
+import json
+import sqlite3
+from array import array
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from sayso.content import Content
+from sayso.errors import InvalidRequestError
+from sayso.tables.table import cell_text
+
+_serialise = json.JSONEncoder(default=cell_text).encode
+
+
+class Item(NamedTuple):
+    """`number` is that of the first row with this state."""
+
+    key: str
+    number: int
+    serialised: str
+
+    @classmethod
+    def of(cls, state: Content, number: int) -> "Item":
+        serialised = _serialise(state)
+        return cls(hashlib.sha256(serialised.encode()).hexdigest()[:32], number, serialised)
+
+    @property
+    def state(self) -> Content:
+        state: Content = json.loads(self.serialised)
+        return state
+
+
+class Backlog:
+    def __init__(self, items: Iterable[Item]) -> None:
+        # With no name, SQLite makes a private file that goes with the process, however that ends.
+        self._database = sqlite3.connect("")
+        try:
+            self._database.execute("CREATE TABLE states (key TEXT UNIQUE, number INTEGER PRIMARY KEY, state TEXT)")
+            with self._database:
+                self._count = self._database.executemany(
+                    "INSERT OR IGNORE INTO states VALUES (?, ?, ?)", items
+                ).rowcount
+        except sqlite3.Error as error:
+            raise InvalidRequestError(
+                f"cannot write a temporary file: {error}. Set $TMPDIR to a folder with room."
+            ) from None
+
+    def __len__(self) -> int:
+        return self._count
+
+    def entries(self) -> Iterator[tuple[str, int]]:
+        """Each state's key and number, in the table's order."""
+        return self._database.execute("SELECT key, number FROM states ORDER BY number")
+
+    def item(self, number: int) -> Item:
+        return Item(*self._database.execute("SELECT * FROM states WHERE number = ?", (number,)).fetchone())
+
+    def sample(self, size: int) -> list[Item]:
+        """A key is a digest, so the lowest are a random sample: the same on every run, and part of any larger one."""
+        return [Item(*row) for row in self._database.execute("SELECT * FROM states ORDER BY key LIMIT ?", (size,))]
+
+    def where(self, is_wanted: Callable[[str], bool]) -> "Selection":
+        return Selection(self, array("q", (number for key, number in self.entries() if is_wanted(key))))
+
+    def close(self) -> None:
+        self._database.close()
+
+
+@dataclass(frozen=True)
+class Selection:
+    backlog: Backlog
+    numbers: "array[int]"
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def __iter__(self) -> Iterator[Item]:
+        return map(self.backlog.item, self.numbers)

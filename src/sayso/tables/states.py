@@ -1,0 +1,74 @@
+"""From a row's cells to the state that the model reads."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from sayso.content import Content
+from sayso.errors import InvalidRequestError
+from sayso.tables.table import Row, Table, cell_text, is_blank, plain_name
+
+StateNames = str | Sequence[str] | None
+
+MARK = "state: "
+"""A column whose name starts with this needs no --state. The review file's do."""
+
+_USUAL_NAMES = ("state", "messages")
+
+
+class StateColumns:
+    """One column gives its text, and several give an object."""
+
+    def __init__(self, table: Table, names: StateNames) -> None:
+        marked = {plain_name(own[len(MARK) :]): index for index, own in enumerate(table.columns) if _is_marked(own)}
+        indices = [
+            marked[plain_name(name)] if plain_name(name) in marked else table.find(name) for name in as_names(names)
+        ]
+        self.indices = list(dict.fromkeys(indices or marked.values() or [_obvious_column(table)]))
+        own = [table.columns[index] for index in self.indices]
+        self.names = [(name[len(MARK) :] if _is_marked(name) else name).strip() for name in own]
+        self._marked = set(marked.values())
+        self._table = table
+
+    def state(self, row: Row) -> Content | None:
+        """None if every cell is blank."""
+        values = [
+            _content(self._table.as_added(row.cells[index]) if index in self._marked else row.cells[index])
+            for index in self.indices
+        ]
+        if not any(values):
+            return None
+        return values[0] if len(values) == 1 else dict(zip(self.names, values, strict=True))
+
+
+def as_names(names: StateNames) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def column_names(heading: str) -> set[str]:
+    """What a caller may call the column, as plain names."""
+    return {plain_name(heading), *([plain_name(heading[len(MARK) :])] if _is_marked(heading) else [])}
+
+
+def _is_marked(heading: str) -> bool:
+    return heading.casefold().startswith(MARK)
+
+
+def _obvious_column(table: Table) -> int:
+    named = [index for index, name in enumerate(table.columns) if name.strip()]
+    if len(named) == 1:
+        return named[0]
+    for name in _USUAL_NAMES:
+        if table.matches(name):
+            return table.find(name)
+    remedy = "Name the column to read with --state. " if named else ""
+    raise InvalidRequestError(f"{table.name} has no column 'state'. {remedy}{table.listing()}")
+
+
+def _content(cell: object) -> Content:
+    """A row gives the same state in every format and from every system, so numbers and dates become text."""
+    if isinstance(cell, dict | list):
+        return cell
+    if is_blank(cell):
+        return ""
+    text = cell_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n"))

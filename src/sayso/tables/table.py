@@ -1,0 +1,111 @@
+"""What every format has in common: named columns, and rows that can be read any number of times."""
+
+import json
+import math
+import re
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import date, time
+from typing import IO, Literal, NamedTuple
+
+from sayso.errors import InvalidRequestError, quote
+
+Format = Literal["csv", "tsv", "xlsx", "jsonl", "parquet"]
+Cells = Sequence[object]
+
+_MOST_COLUMNS_LISTED = 40
+
+
+class Row(NamedTuple):
+    """Has a cell for each column. A `problem` says why its cells may not be in the right ones."""
+
+    number: int
+    cells: Cells
+    problem: str | None = None
+
+
+class Column(NamedTuple):
+    """A column to write. Its cells are of the type `kind`, or None."""
+
+    name: str
+    kind: type
+
+
+class Table(ABC):
+    """`notes` has whatever was guessed in reading it."""
+
+    name: str
+    columns: list[str]
+    format: Format | None = None
+    unit = "row"
+    notes: Sequence[str] = ()
+
+    @abstractmethod
+    def rows(self) -> Iterator[Row]:
+        """From the start. Only one pass may be under way at a time."""
+
+    def write_extended(self, file: IO[bytes], columns: Sequence[Column], rows: Iterable[tuple[Row, Cells]]) -> None:
+        """Writes a copy in its own format, with more `columns`. `rows` pairs its first rows with their new cells."""
+        raise NotImplementedError
+
+    def as_added(self, cell: object) -> object:
+        """A cell that sayso may have written, without the escaping that it got then."""
+        return cell
+
+    def place(self, number: int) -> str:
+        return f"{self.name} {self.unit} {number}"
+
+    def matches(self, name: str) -> list[int]:
+        """The columns of exactly that name, or else those that differ from it only in case and spacing."""
+        exact = [index for index, own in enumerate(self.columns) if own == name]
+        return exact or [index for index, own in enumerate(self.columns) if plain_name(own) == plain_name(name)]
+
+    def find(self, name: str) -> int:
+        found = self.matches(name)
+        if len(found) > 1:
+            raise InvalidRequestError(f"{self.name} has {len(found)} columns named {quote(name)}. Rename all but one.")
+        if not found:
+            raise InvalidRequestError(f"{self.name} has no column {quote(name)}. {self.listing()}")
+        return found[0]
+
+    def listing(self) -> str:
+        names = [quote(name) for name in self.columns if name.strip()]
+        more = ", ..." if len(names) > _MOST_COLUMNS_LISTED else ""
+        return f"Its columns are {', '.join(names[:_MOST_COLUMNS_LISTED])}{more}." if names else "It is empty."
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def distinct_names(names: Iterable[str], taken: Collection[str] = ()) -> list[str]:
+    """Numbers each repeat: `a`, `a_2`."""
+    wanted = list(names)
+    reserved, given = {*taken, *wanted}, dict[str, None]()
+    for name in wanted:
+        own, number = name, 1
+        while own in given or (own in taken if number == 1 else own in reserved):
+            number += 1
+            own = f"{name}_{number}"
+        given[own] = None
+    return list(given)
+
+
+def is_blank(cell: object) -> bool:
+    if isinstance(cell, str):
+        return not cell.strip()
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
+
+
+def cell_text(cell: object) -> str:
+    match cell:
+        case str():
+            return cell
+        case bool() | dict() | list() | tuple():
+            return json.dumps(cell, ensure_ascii=False, default=cell_text)
+        case date() | time():
+            return cell.isoformat()
+        case bytes():
+            return cell.decode(errors="backslashreplace")
+    return "" if is_blank(cell) else str(cell)
