@@ -138,7 +138,7 @@ def overload(client, process, port, tickets, rate, duration):
     answered = {state: reply for state, (status, reply) in zip(states, replies, strict=True) if status == 200}
     gap = max(
         abs(reply["answers"]["team"]["probabilities"][key] - probability)
-        for reply, expected in zip(answered.values(), client.system_one_many(answered, TEAM), strict=True)
+        for reply, expected in zip(answered.values(), client.system_one_many(list(answered), TEAM), strict=True)
         for key, probability in expected.choices["team"].probabilities.items()
     )
     show("The largest gap between those answers and Python's", f"{gap:.0e}")

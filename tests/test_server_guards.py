@@ -1,5 +1,6 @@
 """Who may ask, how much they may send, and what reaches the log."""
 
+import gc
 import gzip
 import json
 import logging
@@ -183,6 +184,20 @@ def test_a_prompt_one_token_too_long_gets_both_counts(http):
     assert (response.status_code, detail["error_type"]) == (400, "max_tokens_exceeded")
     assert (detail["x_tokens"], detail["x_limit"]) == (2049, 2048)
     assert "2049 tokens, but the limit is 2048" in http.post("/v1/classifier", json=body(room + 1)).text
+
+
+def test_a_refused_body_is_freed_without_waiting_for_the_garbage_collector(tiny):
+    body = REQUEST | {"state": "a" * 1_000_000, "questions": {"q": "no question"}}
+    with sayso_server(tiny) as http:
+        gc.disable()
+        tracemalloc.start()
+        try:
+            assert {status_on(http.start_request(body)[0]) for _ in range(10)} == {422}
+            kept, _ = tracemalloc.get_traced_memory()
+        finally:
+            tracemalloc.stop()
+            gc.enable()
+    assert kept < 8_000_000
 
 
 def test_a_stalled_upload_gives_up_its_place(tiny):

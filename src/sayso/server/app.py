@@ -1,6 +1,7 @@
 """The routes."""
 
 import json
+import traceback
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -140,10 +141,18 @@ class _Guarded:
             if scope["path"].startswith(("/v1/", "/metrics")):
                 self._access.check_key(headers)
             await self._app(scope, receive, send)
-        except ClientDisconnect:
-            await Response(status_code=499)(scope, receive, send)  # Nobody reads it, but it is logged and counted.
         except Exception as error:
-            await _refuse(scope, error)(scope, receive, send)
+            # Nobody reads a 499, but it is logged and counted.
+            response = Response(status_code=499) if isinstance(error, ClientDisconnect) else _refuse(scope, error)
+            _drop_locals(error)
+            await response(scope, receive, send)
+
+
+def _drop_locals(error: BaseException | None) -> None:
+    """An error and its futures form a cycle, which would keep the request's body until a full garbage collection."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
 
 
 def _refuse(scope: Scope, error: Exception) -> Response:

@@ -130,6 +130,7 @@ async def _while_connected(request: Request, calls: list[Coroutine[Any, Any, T]]
             await asyncio.wait(running)
             watching.cancel()
     except ExceptionGroup as failures:
-        first = failures.exceptions[0]
-        raise first from first.__cause__
-    return [task.result() for task in running]
+        failure = failures.exceptions[0]
+    else:
+        return [task.result() for task in running]
+    raise failure
