@@ -6,9 +6,13 @@ import random
 import numpy as np
 import pytest
 
-from sayso import InvalidRequestError, SystemOneClient, evaluate, fit
+from sayso import InvalidRequestError, Noul, SystemOneClient, evaluate, fit
+from sayso.fitting.blending import Part
 from sayso.fitting.columns import SMALL_EMBEDDER
+from sayso.fitting.contest import Candidate, Contest
+from sayso.fitting.dataset import Split
 from sayso.fitting.folder import read_folder
+from sayso.fitting.heads import Head
 from sayso.local.hidden import HiddenStates
 from tests.tickets import MONEY, MOOD, QUESTIONS, TEAM, tickets
 
@@ -40,6 +44,18 @@ def test_a_costly_candidate_is_dropped_on_a_sample(folder, tiny):
     result = fit(rows, {"money": MONEY}, folder, model=tiny, features=["words", "readout"]).questions["money"]
     assert result.chosen == "words"
     assert [each.dropped and each.rows < 100 for each in result.candidates if "readout" in each.name] == [True, True]
+
+
+def test_a_cheap_candidate_does_not_win_by_having_been_tried_on_few_rows():
+    losses = np.random.default_rng(0).random((2, 1000)) / 2
+    contest = Contest("q", Noul(), [], Split([], [], 0), 0)
+    costly = Candidate(("costly",), Part(None, Head((), None, readout_weight=1)), 1000, losses[0])
+    sampled = Candidate(
+        ("sampled",), Part(None, Head((), None)), 30, losses[0, :30] + losses[1, :30] - losses[1, :30].mean()
+    )
+    contest.candidates = {"sampled": [sampled], "costly": [costly]}
+    assert not costly.beats(sampled)
+    assert contest.choose(lambda head: head.readout_weight) is costly
 
 
 def test_probabilities_are_calibrated_on_noisy_labels(folder):

@@ -46,7 +46,9 @@ class Candidate:
 
     def beats(self, other: "Candidate") -> bool:
         gain, error = self.gain_over(other)
-        return gain > _STANDARD_ERRORS * error + _NEGLIGIBLE_GAIN
+        # A small sample is looked at several times as it grows, which gives luck as many chances.
+        errors = _STANDARD_ERRORS * (2 if 2 * self.rows < other.rows else 1)
+        return gain > errors * error + _NEGLIGIBLE_GAIN
 
     def might_beat(self, other: "Candidate") -> bool:
         gain, error = self.gain_over(other)
@@ -111,6 +113,10 @@ class Contest:
     def choose(self, cost: Callable[[Head], float]) -> Candidate:
         """The cheapest that no other beats by more than noise; of those that cost the same, the best."""
         eligible = [each for each in self.all_candidates if self.can_certify(each)] or self.all_candidates
+        # One that covers fewer rows is hard to beat for lack of evidence, so it has to win its place.
+        most_rows = max(each.rows for each in eligible)
+        complete = [each for each in eligible if each.rows == most_rows]
+        eligible = complete + [each for each in eligible if all(each.beats(other) for other in complete)]
         unbeaten = [each for each in eligible if not any(other.beats(each) for other in eligible)] or eligible
         least = min(cost(each.part.head) for each in unbeaten)
         cheapest = [each for each in unbeaten if cost(each.part.head) == least]

@@ -27,6 +27,7 @@ from sayso.store import Store
 
 # At most this much work is lost to an interruption, or spent past the budget.
 _SECONDS_A_CHUNK = 2.0
+_TEXTS_A_CHUNK = 8
 
 
 @dataclass(frozen=True)
@@ -107,9 +108,15 @@ class FeatureColumn:
         """Up to `rows` rows, or until the clock runs out."""
         while (done := len(self.vectors)) < rows and (not clock or clock.seconds_left > 0):
             self._report(self.title, done, rows)
-            size = int(np.clip(_SECONDS_A_CHUNK / (self.seconds_a_row or 0.25), 1, 256))
+            size = int(np.clip(_SECONDS_A_CHUNK / (self.seconds_a_row or _SECONDS_A_CHUNK), 1, 256))
             chunk = self._rows[done : min(done + size, rows)]
             self.vectors += self._vectors([(row.place, row.text) for row in chunk], self._kept)
+
+    def keep_texts(self, texts: Sequence[str], clock: Clock | None) -> None:
+        """Gets them ready for `of_texts`, which does not watch the clock."""
+        for start in range(0, len(texts), _TEXTS_A_CHUNK):
+            if not clock or clock.seconds_left > 0:
+                self.of_texts(texts[start : start + _TEXTS_A_CHUNK])
 
     def of_texts(self, texts: Sequence[str]) -> list[Vector]:
         """For texts that are not rows, and say nothing of what a row costs."""

@@ -43,7 +43,10 @@ class Search:
     def run(self, columns: Sequence[Column]) -> None:
         """`columns` go from the cheapest to the costliest."""
         self._columns = [column for column in columns if isinstance(column, FeatureColumn)]
-        limit = _FIRST_ROUND_ROWS
+        # A question with few labels must get its first candidate in this round too.
+        limit = max(
+            _FIRST_ROUND_ROWS, *(_rows_holding(each, LEAST_TRAINING_ROWS, self._rows) for each in self._contests)
+        )
         for column in columns:
             self._advance(column, min(limit, self._rows), first_round=True)
         while True:
@@ -79,7 +82,9 @@ class Search:
             if not first and self._clock.seconds_left < reserve:
                 self._note_unfinished(column, self._rows - len(column.vectors))
                 return
-            column.grow(rows, None if first else Clock(self._clock.deadline - reserve))
+            clock = None if first else Clock(self._clock.deadline - reserve)
+            column.keep_texts([text for contest in hopeful for text in option_texts(contest.question)], clock)
+            column.grow(rows, clock)
             reached = min(rows, len(column.vectors))
             if reached < rows:
                 self._note_unfinished(column, self._rows - len(column.vectors))

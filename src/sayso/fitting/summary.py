@@ -56,7 +56,9 @@ def question_notes(contest: Contest, winner: Winner) -> list[str]:
     examples = Counter(contest.labels(winner.candidate.rows).outcomes.tolist())
     if isinstance(contest.question, Choice) and (bare := [key for i, key in enumerate(keys) if not examples[i]]):
         notes.append(f"{contest.key!r} has no examples of {quote(bare)}, so only their names speak for them.")
-    if better := [each for each in contest.all_candidates if each.beats(winner.candidate)]:
+    if better := [
+        each for each in contest.all_candidates if each.beats(winner.candidate) and not contest.can_certify(each)
+    ]:
         notes.append(
             f"For {contest.key!r}, {better[0].name} did better, but reached too few held rows to certify. "
             "A larger budget would let it."
