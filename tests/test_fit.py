@@ -13,9 +13,14 @@ from sayso.fitting.contest import Candidate, Contest
 from sayso.fitting.dataset import Split
 from sayso.fitting.folder import read_folder
 from sayso.fitting.heads import Head
+from sayso.local.embedder import Embedder
 from sayso.local.hidden import HiddenStates
 from tests.tickets import MONEY, MOOD, QUESTIONS, TEAM, tickets
 
+MONEY_WORDS = """cash salary wages debt loan tax fee coin dollar euro budget profit credit income bank wallet rent
+pension savings interest cheque currency fund revenue expense deposit"""
+OTHER_WORDS = """otter violin glacier tulip comet sparrow canyon poem granite meadow thunder willow lagoon beetle opera
+ladder pepper harbour falcon desert pillow candle jungle marble whale fog"""
 EMBEDDER = {"features": ["embedder"], "embedder": SMALL_EMBEDDER}
 
 
@@ -65,6 +70,21 @@ def test_probabilities_are_calibrated_on_noisy_labels(folder):
     fit(rows[:600], {"money": MONEY}, folder, features=["words"])
     predictions = evaluate(rows[600:], fitted=folder).predictions
     assert np.mean([each.confidence for each in predictions]) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_costly_pass_runs_only_where_a_cheap_head_is_unsure(folder, monkeypatch):
+    """Some rows are one word each, which only an embedder can place."""
+    noise, words = random.Random(0), {True: MONEY_WORDS.split(), False: OTHER_WORDS.split()}
+    rows = tickets(300) + [{"state": word, "labels": {"money": label}} for label in words for word in words[label]]
+    for row in rows[:300]:
+        row["labels"]["money"] ^= noise.random() < 0.03
+    result = fit(rows, {"money": MONEY}, folder, features=["words", "embedder"], embedder=SMALL_EMBEDDER)
+    assert result.questions["money"].chosen == "words, then all-MiniLM-L6-v2 if unsure"
+    embedded, compute = [], Embedder.compute
+    monkeypatch.setattr(Embedder, "compute", lambda self, texts: embedded.extend(texts) or compute(self, texts))
+    unseen = [*tickets(40, seed=1), {"state": "mortgage", "labels": {"money": True}}]
+    assert evaluate(unseen, fitted=folder).overall.accuracy == 1
+    assert 1 <= len(embedded) < 25
 
 
 def test_a_score_falls_away_on_both_sides_and_covers_a_level_with_no_rows(folder):

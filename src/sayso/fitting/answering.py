@@ -4,15 +4,13 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from sayso.answers import Reading, Usage
-from sayso.errors import SaysoError
 from sayso.fitting.feature_worker import FeatureWorker
 from sayso.fitting.fitted import Fitted
 from sayso.fitting.heads import Head
 from sayso.fitting.sources import Source, Vector, feature_text, open_extractor
-from sayso.readouts.plans import Plan, Readout, together
+from sayso.readouts.plans import Plan, Readout
 from sayso.reads import Abilities, Backend, FeatureRead, Notes, Read, Result, Session
 from sayso.scoring import Decision
 from sayso.settings import Settings
@@ -32,19 +30,19 @@ class FittedReadout:
     readout: Readout | None
 
     def plan(self, state: State) -> Plan[Decision]:
-        plans: list[Plan[Any]] = [self._features(state), *([self.readout.plan(state)] if self.readout else [])]
-        results: list[Any] = yield from together(plans)
-        if isinstance(results[-1], SaysoError):
-            raise results[-1]
-        vectors, *readout = results
-        decision = self.head.decide(vectors, readout[0] if readout else None)
+        vectors, readout = (yield from _features(state, self.head.first_sources)), None
+        if not self.head.is_settled(vectors):
+            vectors |= yield from _features(state, [each for each in self.head.sources if each not in vectors])
+            readout = (yield from self.readout.plan(state)) if self.readout else None
+        decision = self.head.decide(vectors, readout)
         return Decision([decision.probabilities[index] for index in self.order], decision.accepted)
 
-    def _features(self, state: State) -> Plan[dict[Source, Vector]]:
-        if not (sources := self.head.sources):
-            return {}
-        text = feature_text(state)
-        return dict(zip(sources, (yield [FeatureRead(source, text) for source in sources]), strict=True))
+
+def _features(state: State, sources: Sequence[Source]) -> Plan[dict[Source, Vector]]:
+    if not sources:
+        return {}
+    text = feature_text(state)
+    return dict(zip(sources, (yield [FeatureRead(source, text) for source in sources]), strict=True))
 
 
 class FittedBackend:
@@ -87,6 +85,7 @@ class FittedSession:
     def __init__(self, backend: FittedBackend, diagnostics: bool) -> None:
         self._backend = backend
         self._diagnostics = diagnostics
+        self._vectors: dict[Source, Vector] = {}
         self._feature_tokens = 0
         self._asked_model = False
 
@@ -105,15 +104,16 @@ class FittedSession:
 
     def read(self, reads: Sequence[Read]) -> Task[list[Result]]:
         # The reads of a request are about one state, so the heads that use a source share one pass.
-        texts: dict[Source, str] = {read.source: read.text for read in reads if isinstance(read, FeatureRead)}
+        wanted = (read for read in reads if isinstance(read, FeatureRead))
+        texts: dict[Source, str] = {read.source: read.text for read in wanted if read.source not in self._vectors}
         others = [read for read in reads if not isinstance(read, FeatureRead)]
         features = None
         if texts:
             features, tokens = self._backend.features.submit(texts)
-            self._feature_tokens += tokens
+            self._feature_tokens = max(tokens, self._feature_tokens)
         scores = iter((yield from self._model_session.read(others)) if others else ())
-        vectors = (yield features) if features else {}
-        return [vectors[read.source] if isinstance(read, FeatureRead) else next(scores) for read in reads]
+        self._vectors |= (yield features) if features else {}
+        return [self._vectors[read.source] if isinstance(read, FeatureRead) else next(scores) for read in reads]
 
     def usage(self) -> Usage:
         usage = self._model_session.usage() if self._asked_model else Usage(input_tokens=0)

@@ -96,7 +96,9 @@ class Contest:
         return Labels(self.outcomes[: len(self.training(rows))], len(outcomes(self.question)), ordered)
 
     def candidate(self, names: Sequence[str], parts: Sequence[Part], rows: int) -> Candidate:
-        part = blend(parts, self.outcomes, self.counted)
+        return self.scored(names, blend(parts, self.outcomes, self.counted), rows)
+
+    def scored(self, names: Sequence[str], part: Part, rows: int) -> Candidate:
         errors = softmax(part.logits, axis=1)
         errors[np.arange(len(errors)), self.outcomes[: len(errors)]] -= 1
         return Candidate(tuple(names), part, rows, np.square(errors).sum(axis=1)[self.counted[: len(errors)]] / 2)

@@ -12,8 +12,10 @@ from sayso.fitting.bounds import Bounds
 from sayso.fitting.certifying import Outcomes, Proof, certify
 from sayso.fitting.columns import Columns, precision_used
 from sayso.fitting.contest import Candidate, Contest
+from sayso.fitting.costs import seconds_a_row, shares_used
 from sayso.fitting.fitted import Fitted, RecordedServer, RecordedSettings, wording
 from sayso.fitting.heads import Array, Head
+from sayso.fitting.shortcuts import with_shortcuts
 from sayso.fitting.sources import HiddenSource, PinnedModel, Source, full_name
 from sayso.questions import Choice, Question
 from sayso.readouts.shortlist import is_catch_all, option_texts
@@ -29,15 +31,10 @@ class Winner:
 
 def choose_all(contests: Sequence[Contest], columns: Columns) -> dict[str, Candidate]:
     """A pass that one question needs anyway is free for the others."""
-    alone = [contest.choose(lambda head: seconds_a_row(head, columns)) for contest in contests]
-    paid = _shares_used([candidate.part.head for candidate in alone], columns)
-    return {contest.key: contest.choose(lambda head: seconds_a_row(head, columns, paid)) for contest in contests}
-
-
-def seconds_a_row(head: Head, columns: Columns, paid: Mapping[Source, float] | None = None) -> float:
-    unpaid = {source: share - (paid or {}).get(source, 0) for source, share in _shares_used([head], columns).items()}
-    passes = sum(max(0, share) * columns.of(source).seconds_a_row for source, share in unpaid.items())
-    return passes + (columns.readout.seconds_a_row if head.readout_weight else 0)
+    alone = [contest.choose(lambda head: seconds_a_row([head], columns)) for contest in contests]
+    paid = shares_used([candidate.part.head for candidate in alone], columns)
+    chosen = {contest.key: contest.choose(lambda head: seconds_a_row([head], columns, paid)) for contest in contests}
+    return with_shortcuts(contests, chosen, columns)
 
 
 def finish(contest: Contest, candidate: Candidate, bounds: Bounds, columns: Columns) -> Winner:
@@ -95,25 +92,13 @@ def _stop_early(heads: Mapping[str, Head], columns: Columns) -> dict[str, Head]:
     """Cuts each language model's pass off after the deepest layer that any head reads."""
     shorter: dict[Source, Source] = {
         source: source.model_copy(update={"depths": tuple(d for d in source.depths if d / source.depths[-1] <= share)})
-        for source, share in _shares_used(list(heads.values()), columns).items()
+        for source, share in shares_used(list(heads.values()), columns).items()
         if isinstance(source, HiddenSource)
     }
     return {
         key: replace(head, terms=tuple(replace(t, source=shorter.get(t.source, t.source)) for t in head.terms))
         for key, head in heads.items()
     }
-
-
-def _shares_used(heads: Sequence[Head], columns: Columns) -> dict[Source, float]:
-    """How much of each source's pass the heads need."""
-    shares: dict[Source, float] = {}
-    for term in (term for head in heads for term in head.terms):
-        source, share = term.source, 1.0
-        if isinstance(source, HiddenSource):
-            blocks = source.blocks(len(columns.of(source).vectors[0]))
-            share = next(depth for depth, own in blocks.items() if term.columns[-1] < own[-1].stop) / source.depths[-1]
-        shares[source] = max(share, shares.get(source, 0))
-    return shares
 
 
 def _guarded(contest: Contest, candidate: Candidate, columns: Columns, certifies: bool) -> Head:
@@ -124,7 +109,7 @@ def _guarded(contest: Contest, candidate: Candidate, columns: Columns, certifies
     if isinstance(question, Choice):
         catch_alls = [index for index, key in enumerate(question.criteria) if is_catch_all(question, key)]
         catch_all = catch_alls[0] if catch_alls and (outcomes != catch_alls[0]).any() else None
-        if not head.readout_weight:  # The language model needs no examples to know an option.
+        if head.shortcut or not head.readout_weight:  # The language model needs no examples to know an option.
             scarce = guards.scarce_options(outcomes, len(head.bias), catch_all)
     if not (certifies or catch_all is not None or len(scarce)):
         return head

@@ -72,7 +72,11 @@ class Fitted:
 
     @property
     def fingerprint(self) -> object:
-        return self.tensor_file, [(key, head.readout_weight, head.thresholds) for key, head in self.heads.items()]
+        numbers = [
+            (key, head.readout_weight, head.thresholds, head.shortcut and head.shortcut.confidence)
+            for key, head in self.heads.items()
+        ]
+        return self.tensor_file, numbers
 
     def complete(self, given: Settings) -> Settings:
         """Settings in which what the caller left out is the fit's. What the caller gave must agree with it."""

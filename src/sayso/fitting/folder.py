@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 
 from sayso.errors import InvalidRequestError, first_line, quote
 from sayso.fitting.fitted import Fitted, RecordedSettings
-from sayso.fitting.heads import Array, Head, Neighbourhood, Newcomers, Term
+from sayso.fitting.heads import Array, Head, Neighbourhood, Newcomers, Shortcut, Term
 from sayso.fitting.sources import EmbedderSource, HiddenSource, Source, Stored, WordSource
 from sayso.questions import Question, outcomes, parse_questions
 
@@ -28,6 +28,13 @@ class _Term(Stored):
     source: int
     columns: str
     weights: str
+
+
+class _Shortcut(Stored):
+    terms: list[_Term]
+    bias: str
+    confidence: float
+    share: float
 
 
 class _Newcomers(Stored):
@@ -51,6 +58,7 @@ class _Head(Stored):
     terms: list[_Term]
     bias: str
     readout_weight: float
+    shortcut: _Shortcut | None
     newcomers: _Newcomers | None
     neighbourhood: _Neighbourhood | None
     thresholds: tuple[float | None, ...] | None
@@ -161,7 +169,7 @@ def _dump_question(question: Question) -> dict[str, Any]:
 
 
 def _dump(value: Any, sources: list[Source], tensors: dict[str, Array]) -> Any:
-    if isinstance(value, Head | Term | Newcomers | Neighbourhood):
+    if isinstance(value, Head | Term | Shortcut | Newcomers | Neighbourhood):
         return {name: _dump(field, sources, tensors) for name, field in vars(value).items()}
     if isinstance(value, tuple):
         return [_dump(item, sources, tensors) for item in value]
@@ -178,8 +186,13 @@ def _load_head(head: _Head, sources: list[Source], tensors: dict[str, Array]) ->
         found = {name: tensors[value] if isinstance(value, str) else value for name, value in stored}
         return found | {"source": sources[stored.source]}
 
+    def terms(stored: list[_Term]) -> tuple[Term, ...]:
+        return tuple(Term(**fields(term)) for term in stored)
+
+    quick = head.shortcut
     return Head(
-        terms=tuple(Term(**fields(term)) for term in head.terms),
+        terms=terms(head.terms),
+        shortcut=Shortcut(terms(quick.terms), tensors[quick.bias], quick.confidence, quick.share) if quick else None,
         bias=tensors[head.bias],
         readout_weight=head.readout_weight,
         newcomers=Newcomers(**fields(head.newcomers)) if head.newcomers else None,

@@ -35,6 +35,23 @@ class Term:
 
 
 @dataclass(frozen=True)
+class Shortcut:
+    """A cheap head that answers alone when its best probability is at least `confidence`, as `share` of rows were."""
+
+    terms: tuple[Term, ...]
+    bias: Array
+    confidence: float
+    share: float
+
+    def probabilities(self, vectors: Mapping[Source, Vector]) -> Array:
+        return _softmax(_logits(self.terms, self.bias, vectors))
+
+    def trust(self, confidence: Any) -> Any:
+        """The weight of its answer. It fades out as the doubt grows by half, so that no probability jumps."""
+        return np.clip(1 - 2 * (self.confidence - confidence) / max(1 - self.confidence, 1e-4), 0, 1)
+
+
+@dataclass(frozen=True)
 class Neighbourhood:
     """What the training rows looked like to an embedder. A head knows nothing of text that is far from all of them.
 
@@ -70,7 +87,7 @@ class Newcomers:
         similarities = _product(vector, self.names.T)
         share = _switch(self.lead(similarities, self.outcomes) - self.least_lead)
         probabilities = (1 - share) * probabilities
-        probabilities[self.outcomes] += share * np.array(softmax(list(SIMILARITY_SCALE * similarities[self.outcomes])))
+        probabilities[self.outcomes] += share * _softmax(SIMILARITY_SCALE * similarities[self.outcomes])
         return probabilities
 
     @staticmethod
@@ -88,19 +105,27 @@ class Head:
     terms: tuple[Term, ...]
     bias: Array
     readout_weight: float = 0.0
+    shortcut: Shortcut | None = None
     newcomers: Newcomers | None = None
     neighbourhood: Neighbourhood | None = None
     thresholds: tuple[float | None, ...] | None = None
 
     @property
     def sources(self) -> list[Source]:
-        return list(dict.fromkeys(part.source for part in (*self.terms, self.newcomers, self.neighbourhood) if part))
+        return list(dict.fromkeys([*self.first_sources, *(term.source for term in self.terms)]))
+
+    @property
+    def first_sources(self) -> list[Source]:
+        """Those that every state needs."""
+        parts = *(self.shortcut or self).terms, self.newcomers, self.neighbourhood
+        return list(dict.fromkeys(part.source for part in parts if part))
+
+    def is_settled(self, vectors: Mapping[Source, Vector]) -> bool:
+        """Whether the vectors of `first_sources` are all that `decide` needs."""
+        return bool(self.shortcut and self.shortcut.trust(self.shortcut.probabilities(vectors).max()) == 1)
 
     def decide(self, vectors: Mapping[Source, Vector], readout: Sequence[float] | Array | None) -> Decision:
-        logits = self.bias + sum(term.logits(vectors[term.source]) for term in self.terms)
-        if readout is not None:
-            logits = logits + self.readout_weight * log_probabilities(readout)
-        probabilities, familiar = np.array(softmax(logits.tolist())), True
+        probabilities, familiar = self._learnt(vectors, readout), True
         if self.newcomers:
             probabilities = self.newcomers.adjust(vectors[self.newcomers.source], probabilities)
         if self.neighbourhood:
@@ -110,6 +135,26 @@ class Head:
         threshold = self.thresholds[probabilities.argmax()]
         sure = threshold is not None and float(probabilities.max()) >= threshold
         return Decision(probabilities.tolist(), familiar and sure)
+
+    def _learnt(self, vectors: Mapping[Source, Vector], readout: Sequence[float] | Array | None) -> Array:
+        probabilities, trust = np.zeros(len(self.bias)), 0.0
+        if self.shortcut:
+            probabilities = self.shortcut.probabilities(vectors)
+            trust = self.shortcut.trust(probabilities.max())
+        if trust < 1:
+            logits = _logits(self.terms, self.bias, vectors)
+            if readout is not None:
+                logits = logits + self.readout_weight * log_probabilities(readout)
+            probabilities = trust * probabilities + (1 - trust) * _softmax(logits)
+        return probabilities
+
+
+def _logits(terms: Sequence[Term], bias: Array, vectors: Mapping[Source, Vector]) -> Array:
+    return sum((term.logits(vectors[term.source]) for term in terms), start=bias)
+
+
+def _softmax(logits: Array) -> Array:
+    return np.array(softmax(logits.tolist()))
 
 
 def log_probabilities(probabilities: Sequence[float] | Array) -> Array:

@@ -12,8 +12,9 @@ from sayso.evaluation.results import Prediction
 from sayso.fitting.certifying import RISK, Proof
 from sayso.fitting.columns import Columns
 from sayso.fitting.contest import Candidate, Contest
+from sayso.fitting.costs import seconds_a_row
 from sayso.fitting.dataset import Row
-from sayso.fitting.finishing import Winner, seconds_a_row
+from sayso.fitting.finishing import Winner
 from sayso.fitting.results import CandidateResult, Certificate, QuestionFit
 from sayso.questions import Choice, outcomes
 
@@ -34,7 +35,7 @@ def summarise(
                 f1=metrics.f1,
                 brier=metrics.brier,
                 calibration_error=metrics.calibration_error,
-                milliseconds=1000 * seconds_a_row(candidate.part.head, columns),
+                milliseconds=1000 * seconds_a_row([candidate.part.head], columns),
                 chosen=candidate is winner.candidate,
                 dropped=title in contest.dropped,
             )
