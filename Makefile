@@ -23,5 +23,5 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sayso needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,bench,images,remote]'
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,bench,images,parquet,ray,remote]'
 	touch $@

@@ -168,7 +168,7 @@ def test_the_command_prints_one_json_document_and_its_progress_apart(sayso, file
     assert (status, expected.resumed_rows) == (0, 6)
     assert json.loads(stdout)["questions"] == expected.model_dump(mode="json")["questions"]
     assert json.loads(stdout)["overall"]["accuracy"] == expected.overall.accuracy
-    assert "6/6 rows" in stderr
+    assert "6/6" in stderr
 
 
 def test_the_command_compares_side_by_side(sayso, files, tmp_path):

@@ -213,6 +213,7 @@ def test_a_folder_of_format_1_still_gives_its_answers():
     expected = json.loads((STORED / "format-1.answers.json").read_bytes())
     with SystemOneClient(fitted=STORED / "format-1.fit", device="cpu") as client:
         for (_, stored), response in zip(expected.items(), client.system_one_many(list(expected)), strict=True):
+            del response.answers["urgent"]  # It has no head, so its answer is whatever the model gives today.
             assert numbers(response) == pytest.approx(numbers(stored), abs=1e-3)
             accepted = [answer.get("x_accepted") for answer in stored["answers"].values()]
             assert [answer.accepted for answer in response.answers.values()] == accepted
