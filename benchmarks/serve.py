@@ -161,6 +161,8 @@ def main():
         show("The server's memory when ready", f"{process.memory_info().rss / 1e6:.0f} MB")
         overhead(client, port, tickets[-1])
         capacity = throughput(client, port, rounds)
+        # Memory rightly grows until the prefix cache is full. For SmolLM2-135M or larger, these fill it.
+        asyncio.run(concurrent_callers(port, tickets[ROUNDS * ROWS_A_ROUND :]))
         overload(client, process, port, tickets, 10 * capacity, arguments.seconds)
 
 
