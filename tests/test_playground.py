@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from sayso import AsyncSystemOneClient
+from sayso.readouts.calibration import Calibration
 from sayso.server.access import KEY_VARIABLE
 from tests.servers import KEY, REQUEST, sayso_server, wait_for
 from tests.test_server_backends import fitted  # noqa: F401
@@ -121,6 +122,15 @@ def test_by_keyboard_alone_from_a_new_question_to_the_sliders(page):
     tab_to(page, ".reset")
     page.keyboard.press("Enter")
     expect(shares).to_have_text(percents([yes, 1 - yes]))
+
+
+def test_the_sliders_start_at_the_temperature_that_gave_the_answer(page, monkeypatch):
+    calibration = Calibration(list_temperature=2.5, close_call=1e-9)
+    monkeypatch.setattr("sayso.readouts.choosing.measured_calibration", lambda _: calibration)
+    _, response = ask(page)
+    team = page.locator(".answer").first
+    expect(team.locator(".degrees")).to_have_text("2.5")
+    expect(team.locator(".logits .share")).to_have_text(percents(response["answers"]["team"]["probabilities"].values()))
 
 
 def test_users_text_stays_text_and_fits_a_narrow_screen(page):

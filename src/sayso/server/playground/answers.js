@@ -21,7 +21,7 @@ export function answerCard(id, answer, readings = [], reasoning = "") {
   }
   readings.forEach((reading, index) => {
     const title = readings.length > 1 ? `Prompt ${index + 1} of ${readings.length}` : "Prompt";
-    card.append(readingPanel(reading, title, nameOf));
+    card.append(readingPanel(reading, title, nameOf, answer));
   });
   return card;
 }
@@ -40,17 +40,27 @@ function describe(answer) {
   return { verdict: answer.choice, rows: rows.sort((one, other) => other[1] - one[1]), nameOf: (key) => key };
 }
 
-function readingPanel(reading, title, nameOf) {
+function readingPanel(reading, title, nameOf, answer) {
   const tokens = reading.token_ids.length ? ` (${reading.token_ids.length} tokens)` : "";
   const panel = fromTemplate("reading", { prompt: reading.prompt, reply: reading.reply ?? "" });
   // JSON has no minus infinity, so a label that is impossible arrives as null.
   const measured = Object.entries(reading.logits).filter(([, logit]) => logit !== null);
   panel.querySelector("summary").textContent = `${title}${tokens} and its ${measured.length ? "logits" : "reply"}`;
-  if (measured.length) panel.append(sliderPanel(measured, reading.label_mass, nameOf));
+  if (measured.length) panel.append(sliderPanel(measured, reading.label_mass, nameOf, temperatureBehind(answer, measured)));
   return panel;
 }
 
-function sliderPanel(measured, labelMass, nameOf) {
+/** The temperature at which these logits give exactly this answer, or 1 where more went into the answer than that. */
+function temperatureBehind({ probabilities = {} }, measured) {
+  const givesAnswer = (temperature) =>
+    softmax(measured.map(([, logit]) => logit / temperature)).every(
+      (share, index) => Math.abs(share - probabilities[measured[index][0]]) < 1e-9,
+    );
+  const sliderStops = Array.from({ length: 100 }, (_, index) => (index + 1) / 10);
+  return [1, ...sliderStops].find(givesAnswer) ?? 1;
+}
+
+function sliderPanel(measured, labelMass, nameOf, firstTemperature) {
   const mass = labelMass === null ? "" : `The labels held ${percent(labelMass)} of the next token's probability.`;
   const panel = fromTemplate("sliders", { mass });
   const logits = measured.map(([, logit]) => logit);
@@ -74,7 +84,7 @@ function sliderPanel(measured, labelMass, nameOf) {
 
   function reset() {
     sliders.forEach((slider, index) => (slider.value = logits[index]));
-    temperature.value = 1;
+    temperature.value = firstTemperature;
     update();
   }
 

@@ -42,7 +42,6 @@ export const PRESETS = {
         instructions: "Is the review sarcastic?",
         examples: "Great, another week without a reply. => yes\nGreat kettle, boils in a minute. => no",
       },
-      { id: "opinion", type: "choice", instructions: "What does the reviewer think?", criteria: "positive\nnegative" },
     ],
   },
 };
