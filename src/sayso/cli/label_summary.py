@@ -33,4 +33,6 @@ def show_labelling(result: LabelResult, output: Path) -> None:
     }
     parts = ", ".join(f"{rows} {what}" for what, rows in counts.items() if rows)
     where = "" if output == STDOUT else f" to {output}"
-    console.print(printable(f"Wrote {result.rows} rows{where}{parts and ': '}{parts}."), soft_wrap=True)
+    console.print(
+        printable(f"Wrote {result.rows} row{'s' * (result.rows != 1)}{where}{parts and ': '}{parts}."), soft_wrap=True
+    )

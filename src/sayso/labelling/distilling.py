@@ -25,6 +25,8 @@ from sayso.validation import CallerModel
 HEAD = "fitted head"
 DEFAULT_SAMPLE = 1000
 
+_NO_HEAD = "So every row is left to the model. A larger sample or a lower rate of agreement may give a head."
+
 
 class Distillation(CallerModel):
     """The model labels `sample` states. The head's answers agree with the model's at least at the rate `agreement`.
@@ -89,6 +91,8 @@ class Distiller:
         heads = settings.fitted.heads if settings.fitted else {}
         if all(key in heads and {*(heads[key].thresholds or ())} - {None} for key in self._rubric.questions):
             self._head = Answerer(settings, Rubric(settings, None), self._place)
+        else:
+            self.notes.append(_NO_HEAD)
         return True
 
     def accepted(self, key: str) -> Outcome | None:
@@ -103,22 +107,29 @@ class Distiller:
             self._head.close()
 
     def _fit(self) -> None:
-        started = time.perf_counter()
+        started, notes = time.perf_counter(), []
         self._folder.parent.mkdir(mode=0o700, exist_ok=True)
-        result = fit(
-            self._labelled(),
-            self._rubric.questions,
-            self._folder,
-            max_error=round(1 - self._plan.agreement, 10),
-            budget=self._plan.budget,
-            features=self._plan.features,
-            store=self._place.store.path,
-            on_progress=self._place.on_progress,
-            **self._options,
-        )
-        notes = [f"{key}: {proof.summary}" for key, each in result.questions.items() for proof in each.certificates]
-        if any(proof.threshold is None for each in result.questions.values() for proof in each.certificates):
-            notes.append("So the model answered every row. Next time, raise --sample or lower --agreement.")
+        try:
+            result = fit(
+                self._labelled(),
+                self._rubric.questions,
+                self._folder,
+                max_error=round(1 - self._plan.agreement, 10),
+                budget=self._plan.budget,
+                features=self._plan.features,
+                store=self._place.store.path,
+                on_progress=self._place.on_progress,
+                **self._options,
+            )
+        except InvalidRequestError as error:
+            if not error.problem.startswith("nothing to "):
+                raise
+            self.notes = [f"The sample gave {error.problem}", _NO_HEAD]
+            return
+        for key in self._rubric.questions:
+            fitted = result.questions.get(key)
+            summary = fitted.certificates[0].summary if fitted else "The sample got only one answer, so it has no head."
+            notes.append(f"{key}: {summary}")
         self._place.store.put({self._key: to_json([*notes, f"The head and its report are in {self._folder}."])})
         self._place.stages.append(Stage(name="fit", states=result.rows, seconds=time.perf_counter() - started))
 

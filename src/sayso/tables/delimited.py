@@ -121,7 +121,7 @@ def _reader(lines: Iterable[str], dialect: _Dialect, strict: bool) -> Any:
 
 
 def _sniff(lines: list[str], usual: str, wanted: Collection[str]) -> _Dialect:
-    """The sniffer's choice stands unless another delimiter shows the wanted columns, or fits more rows."""
+    """The sniffer's choice stands unless another delimiter shows the wanted columns, or fits the rows better."""
     sniffed = usual
     with suppress(csv.Error):  # With one column there is nothing to find.
         sniffed = csv.Sniffer().sniff("".join(lines)[:_CHARACTERS_SNIFFED], _CANDIDATES).delimiter
@@ -131,7 +131,7 @@ def _sniff(lines: list[str], usual: str, wanted: Collection[str]) -> _Dialect:
         named = named_header(rows, wanted)
         header, *body = rows[find_header(rows, wanted) :]
         is_padded = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-        misfits = 0 if named is None else sum(filled_width(cells) > len(header) for cells in body)
+        misfits = len(header) < 2 if named is None else sum(filled_width(cells) > len(header) for cells in body)
         return (named is None, misfits), _Dialect(delimiter, is_padded=is_padded)
 
     return min(map(tried, dict.fromkeys(sniffed + usual + _CANDIDATES)), key=lambda trial: trial[0])[1]

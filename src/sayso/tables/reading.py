@@ -55,6 +55,8 @@ def open_table(
 def _format(source: Source, path: Path) -> Format:
     with source.binary() as file:
         start = file.read(4)
+    if not start:
+        raise InvalidRequestError(f"{source.name} is empty. Check whatever wrote it.")
     for signature, problem in _UNREADABLE.items():
         if start.startswith(signature):
             raise InvalidRequestError(f"{source.name} {problem}")

@@ -20,6 +20,8 @@ _ENCODINGS = (
     *("cp1252", "cp1251", "cp932", "cp949", "gb18030"),
 )
 _LINES_SAMPLED = 1000
+# Below this there are only a few accents among Latin letters, and the "best" code page is a toss-up.
+_LEAST_CONFIDENCE = 0.1
 
 
 class Source:
@@ -61,7 +63,8 @@ class Source:
             # The first accent may be a million rows down.
             sample = b"".join(islice((line for line in file if not line.isascii()), _LINES_SAMPLED))
         found = chardet.detect(sample, include_encodings=_ENCODINGS)
-        return (found["encoding"] or "utf-8").lower()
+        encoding = (found["encoding"] or "utf-8").lower()
+        return encoding if encoding.startswith("utf") or found["confidence"] >= _LEAST_CONFIDENCE else "windows-1252"
 
     def encoding_notes(self) -> list[str]:
         if self._given_encoding or self.encoding.startswith("utf"):

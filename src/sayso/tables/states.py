@@ -71,4 +71,4 @@ def _content(cell: object) -> Content:
     if is_blank(cell):
         return ""
     text = cell_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n"))
+    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " "))

@@ -10,6 +10,7 @@ from decimal import Decimal
 from itertools import chain, islice
 from typing import IO, Any
 
+from lxml.etree import LxmlError
 from openpyxl import Workbook, load_workbook
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.styles.numbers import is_datetime
@@ -91,8 +92,12 @@ def write_workbook(file: IO[bytes], names: Sequence[str], rows: Iterable[Cells])
         cell.data_type = "s"  # Left alone, text that starts with = would become a formula.
         return cell
 
-    for cells in chain([names], rows):
-        sheet.append([as_cell(_storable(cell)) for cell in cells])
+    try:
+        with closing(sheet):  # It writes to a temporary file meanwhile.
+            for cells in chain([names], rows):
+                sheet.append([as_cell(_storable(cell)) for cell in cells])
+    except LxmlError as error:
+        raise OSError(f"a temporary file failed ({error})") from None
     book.save(file)
 
 
