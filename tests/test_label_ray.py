@@ -1,10 +1,12 @@
 """`--ray` on a real cluster, which stays on loopback and reports nothing."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,6 +21,8 @@ from tests.tickets import MONEY
 
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    # With reporting off, the head still sends one report to say so, unless there is nowhere to send it.
+    "RAY_USAGE_STATS_REPORT_URL": "",
     # Otherwise Ray finds its own address by opening a socket towards a public DNS server.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
 }
@@ -37,6 +41,7 @@ def cluster():
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         source = str(Path(package.__file__).parents[1])
         environment = os.environ | LOOPBACK_ONLY | {"HOME": home, "PYTHONPATH": source, "PYTHONUNBUFFERED": "1"}
+        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         port = free_port()
         command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", f"--port={port}"]
         command += ["--node-ip-address=127.0.0.1", "--include-dashboard=false", "--disable-usage-stats"]
@@ -72,12 +77,12 @@ def busy_actors(cluster):
 def test_killing_a_worker_loses_and_duplicates_nothing(cluster, serving, tmp_path):
     stub, states = serving(), STATES[:80]
     data = write_states(tmp_path / "in.csv", [*states, "", states[0]])
-    killed = []
+    killed, first = [], threading.Lock()
 
     def answer_by_text(received):
         text = str(received.body["messages"])
         index = next(index for index, state in enumerate(states) if state in text)
-        if len(stub.calls) > 40 and not killed:
+        if len(stub.calls) > 40 and first.acquire(blocking=False):
             killed.append(actor := busy_actors(cluster)[0])
             actor.send_signal(signal.SIGKILL)
         return noul_reply(index / 10)

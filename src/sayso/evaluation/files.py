@@ -53,7 +53,8 @@ class LabelledFile:
             raise InvalidRequestError(f"{table.name} has no rows. Check the file.")
         if questions is None:
             raise InvalidRequestError(f"no questions for {table.name}. Give a questions file.")
-        states, columns = StateColumns(table, self._state), self._label_columns(questions)
+        states = StateColumns(table, self._state)
+        columns = self._label_columns(questions, states)
         if both := set(states.indices) & set(columns.values()):
             name = quote(table.columns[both.pop()])
             raise InvalidRequestError(f"the column {name} is both the state and a label. Leave it out of --state.")
@@ -73,7 +74,7 @@ class LabelledFile:
                     records.append((place, record | {"labelled_by": labelled_by}))
         return records
 
-    def _label_columns(self, questions: Mapping[str, Question]) -> dict[str, int]:
+    def _label_columns(self, questions: Mapping[str, Question], states: StateColumns) -> dict[str, int]:
         table, columns = self._table, {}
         for key in self._named.keys() - questions.keys():
             raise InvalidRequestError(f"no question has the id {quote(key)}. {suggest(key, questions)}", ("labels",))
@@ -88,7 +89,8 @@ class LabelledFile:
             if names:
                 columns[key] = table.find(names[0])
         with read_from(table.name):
-            others = [name for index, name in enumerate(table.columns) if index not in columns.values()]
+            used = {*columns.values(), *states.indices}
+            others = [name for index, name in enumerate(table.columns) if index not in used]
             refuse_misspelt_ids(others, questions.keys() - columns.keys())
         if not columns:
             raise InvalidRequestError(

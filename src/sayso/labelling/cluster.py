@@ -1,6 +1,7 @@
 """The same work on Ray Data. Actors only answer: the table and the checkpoint stay with the process that asks."""
 
 import logging
+import os
 import socket
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
@@ -147,6 +148,8 @@ def _connected(address: str) -> Iterator[Any]:
                 parts = urlsplit(f"//{address}")
                 # Ray would keep trying for many minutes.
                 socket.create_connection((parts.hostname, parts.port or 0), _SECONDS_TO_CONNECT).close()
+            # Its core would warn, on every run, about arguments that this process keeps alive anyway.
+            os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             logging.getLogger("ray.data").setLevel(logging.ERROR)
     except (OSError, RuntimeError) as error:

@@ -11,7 +11,7 @@ from sayso.labelling.review import Review, ReviewWriter
 from sayso.questions import QuestionsInput
 from sayso.tables.reading import open_table
 from sayso.tables.states import StateNames
-from sayso.tables.table import Format
+from sayso.tables.table import Format, Table
 from sayso.tables.writing import STDOUT, Destination, refuse_overwriting
 
 
@@ -40,11 +40,19 @@ def label(
         refuse_overwriting(Path(store), [source])
     with open_table(source, state, sheet, encoding) as table, open_job(table, questions, state, **options) as job:
         taken = [source, job.store.path]
-        is_like_input = target == STDOUT and table.format != "xlsx" and table.format != "parquet"
-        format = format or (table.format if is_like_input else "csv" if target == STDOUT else None)
-        destination = Destination.of(target, format, taken)
+        destination = Destination.of(target, format or _implied_format(table, source, target), taken)
         destination.check_capacity(table, job.limit, job.columns.columns)
         reviewer = ReviewWriter(review, job, [*taken, target]) if review else None
         job.run(compute=not partial)
         destination.write_extended(table, job.columns.columns, job.labelled_rows())
         return job.result(*([reviewer.write()] if reviewer else []))
+
+
+def _implied_format(table: Table, source: Path, target: Path) -> Format | None:
+    """None leaves it to the ending of the target's name."""
+    endings = source.suffix.lower(), target.suffix.lower()
+    if endings == (".xlsm", ".xlsx"):
+        raise InvalidRequestError(f"{source.name} has macros, so Excel would not open {target.name}. End it in .xlsm.")
+    if target == STDOUT:
+        return "csv" if table.format in ("xlsx", "parquet") else table.format
+    return table.format if endings[0] == endings[1] else None
