@@ -2,7 +2,7 @@
 
 python -m benchmarks.label overhead FILE --state COLUMN (--fitted FOLDER | --model NAME --noul QUESTION) --rows N
 python -m benchmarks.label scale FILE --state COLUMN --fitted FOLDER
-python -m benchmarks.label head FILE --state COLUMN --model NAME --noul QUESTION --store FILE [--sample N]
+python -m benchmarks.label head FILE --state COLUMN --model NAME --noul QUESTION --stores FOLDER [--sample N]
 """
 
 import argparse
@@ -17,9 +17,8 @@ import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from scipy.stats import binomtest
-
 from sayso import Distillation, Noul, SystemOneClient, fit, label
+from sayso.labelling.backlog import Item
 from sayso.labelling.distilling import HEAD
 from sayso.tables.reading import open_table
 from sayso.tables.states import StateColumns
@@ -86,61 +85,58 @@ def scale(arguments, states, _, scratch):
             print(f"| {suffix} | {count:,} | {seconds:.1f} | {usage.ru_maxrss * 1024 / 1e6:.0f} |", flush=True)
 
 
+def read_answers(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def head(arguments, states, questions, scratch):
-    """Runs the job, resumably, and then times each of its parts afresh: the model's on a random sample of its rows."""
-    plan = Distillation(agreement=0.95, sample=arguments.sample)
-    data, output = write_states(scratch / "in.csv", states), scratch / "out.csv"
-    result = label(data, questions, output, model=arguments.model, distil=plan, store=arguments.store)
-    print(*result.notes, result.answered_by, result.questions["answer"].answers, sep="\n", flush=True)
-    with output.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
+    """Runs the job with a head and without, both resumably, and then times each part of the first afresh."""
+    plan, (data, output) = Distillation(sample=arguments.sample), (scratch / "in.csv", scratch / "out.csv")
+    options, stores = {"model": arguments.model, "embedder": arguments.embedder}, arguments.stores
+    label(write_states(data, states), questions, output, store=stores / "alone.sqlite", **options)
+    alone = {row["state"]: row["answer"] for row in read_answers(output)}
+    result = label(data, questions, output, distil=plan, store=stores / "with-head.sqlite", **options)
+    rows = read_answers(output)
     by_head, by_model = ([row for row in rows if (row["answered_by"] == HEAD) == wanted] for wanted in (True, False))
-    if not arguments.audit or not by_head:
+    same = sum(row["answer"] == alone[row["state"]] for row in by_head)
+    print(*result.notes, result.answered_by, f"the head agrees on {same} of {len(by_head)}", sep="\n", flush=True)
+    if not arguments.timed or not by_head:
         return
 
-    def ask_model(rows, name):
-        drawn = random.Random(0).sample(rows, min(arguments.audit, len(rows)))
-        some = write_states(scratch / f"{name}.csv", (row["state"] for row in drawn))
-        [stage] = label(some, questions, output, model=arguments.model, store=scratch / f"{name}.sqlite").stages
-        with output.open(encoding="utf-8", newline="") as file:
-            same = sum(new["answer"] == old["answer"] for new, old in zip(csv.DictReader(file), drawn, strict=True))
-        print(f"the model on {len(drawn)} of the {name}'s {len(rows)} rows: {stage.seconds / len(drawn):.3f} s a row")
-        return stage.seconds / len(drawn), binomtest(same, len(drawn))
+    def seconds_a_row(name, rows, **answerer):
+        drawn = random.Random(0).sample(rows, min(arguments.timed, len(rows)))
+        write_states(data, (row["state"] for row in drawn))
+        [stage] = label(data, questions, output, store=scratch / f"{name}.sqlite", **answerer).stages
+        print(f"{name}: {stage.seconds / len(drawn):.4f} s a row, on {len(drawn)} of {len(rows)}", flush=True)
+        return stage.seconds / len(drawn)
 
-    (own_rate, _), (saved_rate, audit) = ask_model(by_model, "model"), ask_model(by_head, "head")
-    print(f"the head agrees on {audit.k} of {audit.n}: {audit.proportion_ci()}")
-    sample = [{"state": row["state"], "labels": {"answer": row["answer"]}} for row in by_model[: plan.sample]]
-    fitting, _ = timed(
-        fit,
-        sample,
-        questions,
-        scratch / "again.fit",
-        max_error=0.05,
-        features=plan.features,
-        store=scratch / "f.sqlite",
-    )
-    folder = next(note for note in result.notes if note.startswith("The head and")).rpartition(" in ")[2][:-1]
-    heading, _ = timed(label, data, None, output, fitted=folder, store=scratch / "all.sqlite")
-    print(f"a fit to as many rows: {fitting:.1f} s; the head on all {len(rows)} rows: {heading:.1f} s")
-    model_seconds = own_rate * len(by_model)
-    alone = model_seconds + saved_rate * len(by_head)
-    each, past_sample = alone / len(rows), len(rows) - plan.sample
+    model_seconds = len(by_model) * seconds_a_row("the model on its own rows", by_model, **options)
+    saved_seconds = len(by_head) * seconds_a_row("the model on the head's rows", by_head, **options)
+    head_rate = seconds_a_row("the head", rows, fitted=result.head)
+    fitting = {"max_error": 0.05, "features": plan.features, "embedder": arguments.embedder, "store": scratch / "f"}
+    sample = sorted(states, key=lambda state: Item.of(state, 0).key)[: plan.sample]
+    labelled = [{"state": state, "labels": {"answer": alone[state]}} for state in sample]
+    fit_seconds, _ = timed(fit, labelled, questions, scratch / "again.fit", **fitting)
+    print(f"the fit: {fit_seconds:.1f} s")
+    model_rate = (model_seconds + saved_seconds) / len(rows)
+    later_rate = head_rate + (model_seconds - model_rate * plan.sample) / (len(rows) - plan.sample)
     for count in (len(rows), 50_000):
-        rest = (model_seconds - each * plan.sample) / past_sample + heading / len(rows)
-        together = each * plan.sample + fitting + rest * (count - plan.sample)
-        print(f"{count} rows, extrapolated: {each * count:.0f} s alone, {together:.0f} s with the head")
+        together = model_rate * plan.sample + fit_seconds + later_rate * (count - plan.sample)
+        print(f"{count} rows at these rates: {model_rate * count:.0f} s alone, {together:.0f} s with the head")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("benchmark", choices=["overhead", "scale", "head"])
     parser.add_argument("file", type=Path)
-    for name in ("--state", "--fitted", "--model", "--noul", "--store"):
+    for name in ("--state", "--fitted", "--model", "--embedder", "--noul"):
         parser.add_argument(name)
     parser.add_argument("--rows", type=int, default=10_000)
     parser.add_argument("--formats", nargs="+", default=["csv", "jsonl", "parquet"])
     parser.add_argument("--sample", type=int, default=1000)
-    parser.add_argument("--audit", type=int, default=200, help="rows on which the model is timed and compared")
+    parser.add_argument("--stores", type=Path, help="where the answers of `head` are kept")
+    parser.add_argument("--timed", type=int, default=100, help="the rows on which `head` times each part")
     arguments = parser.parse_args()
     questions = {"answer": Noul(instructions=arguments.noul)} if arguments.noul else None
     benchmark = {"overhead": overhead, "scale": scale, "head": head}[arguments.benchmark]

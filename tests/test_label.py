@@ -305,6 +305,7 @@ def test_a_frame_comes_back_as_the_same_kind(words_fit):
     after = label_frame(pl.DataFrame(columns), state="text", fitted=words_fit)
     assert after.select("Text", "team").equals(pl.DataFrame(columns))
     assert (after["sayso_team"].to_list(), after["sayso_money"].dtype) == ([first, None, last], pl.Boolean)
+    assert label_frame(pd.DataFrame([[0, STATES[0]]]), state=1, fitted=words_fit)["team"].tolist() == [first]
     with pytest.warns(UserWarning, match="1 of 2 rows failed"):
         label_frame(pl.DataFrame({"text": ["a " * 50, "b"]}), fitted=words_fit, max_prompt_tokens=20)
     with pytest.raises(InvalidRequestError, match="pandas or polars"):

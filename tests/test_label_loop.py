@@ -118,8 +118,7 @@ def test_a_head_answers_what_it_can_and_the_model_the_rest(serving, tmp_path):
     assert (label(**job).stages, out.read_bytes()) == ([], first)
     assert (label(**job, partial=True).pending, out.read_bytes()) == (0, first)
 
-    head = result.notes[-1].rpartition(" in ")[2].removesuffix(".")
-    label(data, None, out, fitted=head, review=Review(tmp_path / "review.csv", random=0))
+    label(data, None, out, fitted=result.head, review=Review(tmp_path / "review.csv", random=0))
     turned_away = [row["state"] for row in read_csv(out) if row["money_accepted"] == "false"]
     assert [row["state: state"] for row in read_csv(tmp_path / "review.csv")] == turned_away != []
 

@@ -80,9 +80,18 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, content):
     assert states(saved(tmp_path / "in.CSV", content)) == TEXTS
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("£5, naïve", "cp1252"), ("Очень хороший товар", "cp1251")])
+CODE_PAGES = {
+    "cp1252": "café for £5",
+    "cp1251": "Очень хороший товар",
+    "cp932": "二重に請求されました",
+    "cp949": "배송이 너무 늦었습니다",
+    "gb18030": "这个产品的质量非常好",
+}
+
+
+@pytest.mark.parametrize(("encoding", "text"), CODE_PAGES.items(), ids=CODE_PAGES)
 def test_a_code_page_is_found_far_down_and_is_reported(tmp_path, text, encoding):
-    path = saved(tmp_path / "in.csv", ("review\n" + "plain\n" * 50_000 + f'"{text}"\n').encode(encoding))
+    path = saved(tmp_path / "in.csv", ("review\n" + "plain\n" * 40_000 + f'"{text}"\n').encode(encoding))
     assert states(path)[-1] == text
     with open_table(path) as table:
         assert encoding[2:] in table.notes[0]

@@ -20,6 +20,8 @@ def show_labelling(result: LabelResult, output: Path) -> None:
         console.print()
     for note in result.notes:
         console.print(printable(note), style="yellow", soft_wrap=True)
+    if result.head:
+        console.print(printable(f"The head and its report are in {result.head}"), soft_wrap=True)
     for error in result.errors:
         console.print(printable(error), style="red", soft_wrap=True)
     for stage in result.stages:

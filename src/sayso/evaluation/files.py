@@ -12,7 +12,7 @@ from sayso.tables.answers import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED, answe
 from sayso.tables.json_lines import JsonLinesTable
 from sayso.tables.reading import open_table
 from sayso.tables.states import StateColumns, StateNames
-from sayso.tables.table import Row, cell_text, distinct_names, is_blank
+from sayso.tables.table import Row, cell_text, distinct_names, is_blank, typed_text
 
 Records = list[tuple[str, Any]]
 
@@ -44,7 +44,7 @@ class LabelledFile:
         """Each row's place, and the row as Python callers give it."""
         table = self._table
         if self._nested is not None:
-            states = StateColumns(table, self._state) if self._state else None
+            states = None if self._state is None else StateColumns(table, self._state)
             return [
                 (table.place(row.number), record | ({"state": states.state(row)} if states else {}))
                 for row, record in zip(self._rows, self._nested, strict=True)
@@ -103,8 +103,8 @@ class LabelledFile:
         cell = self._table.as_added(row.cells[index])
         if is_blank(cell) or not isinstance(question, Score):
             return cell
-        text = cell_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
-        levels = [cell_text(level).strip() for level in answer_cells(question)]
+        text = typed_text(cell)
+        levels = list(map(typed_text, answer_cells(question)))
         if levels.count(text) == 1:
             return levels.index(text)
         # On a scale of "1" to "5", a cell is the level's name, and never its index.

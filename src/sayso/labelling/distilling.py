@@ -65,6 +65,7 @@ class Distiller:
         self._folder = Path(f"{place.store.path}.heads") / f"{self._key[:16]}.fit"
         self._head: Answerer | None = None
         self.notes: list[str] = []
+        self.fitted_folder: str | None = None
 
     def run(self) -> None:
         if len(self._backlog) <= len(self._sample):
@@ -86,7 +87,7 @@ class Distiller:
         record = self._place.store.get(self._key)
         if not record or not self._folder.is_dir():
             return False
-        self.notes = from_json(record)
+        self.notes, self.fitted_folder = from_json(record), str(self._folder)
         settings = parse_settings(Options(fitted=self._folder, device=self._options["device"]))
         heads = settings.fitted.heads if settings.fitted else {}
         if all(key in heads and {*(heads[key].thresholds or ())} - {None} for key in self._rubric.questions):
@@ -130,7 +131,7 @@ class Distiller:
             fitted = result.questions.get(key)
             summary = fitted.certificates[0].summary if fitted else "The sample got only one answer, so it has no head."
             notes.append(f"{key}: {summary}")
-        self._place.store.put({self._key: to_json([*notes, f"The head and its report are in {self._folder}."])})
+        self._place.store.put({self._key: to_json(notes)})
         self._place.stages.append(Stage(name="fit", states=result.rows, seconds=time.perf_counter() - started))
 
     def _labelled(self) -> Iterator[dict[str, Any]]:

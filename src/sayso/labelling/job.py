@@ -120,6 +120,7 @@ class Job:
             pending=tally.pending,
             distinct_states=len(self.backlog),
             answered_by=tally.answered_by,
+            head=self._distiller.fitted_folder if self._distiller else None,
             questions=tally.questions(),
             stages=self._place.stages,
             seconds=time.perf_counter() - self._started,

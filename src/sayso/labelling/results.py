@@ -25,7 +25,10 @@ class QuestionSummary(_Result):
 
 
 class LabelResult(_Result):
-    """Each row is one of `answered`, `blank`, `failed` and `pending`. `errors` has the first few."""
+    """Each row is one of `answered`, `blank`, `failed` and `pending`. `errors` has the first few.
+
+    `head` is the folder of the head that was fitted to the model, if one was.
+    """
 
     rows: int
     answered: int
@@ -34,6 +37,7 @@ class LabelResult(_Result):
     pending: int
     distinct_states: int
     answered_by: dict[str, int]
+    head: str | None
     questions: dict[str, QuestionSummary]
     stages: list[Stage]
     seconds: float

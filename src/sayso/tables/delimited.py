@@ -17,7 +17,7 @@ from sayso.tables.table import Cells, Column, Row, Table, cell_text
 DELIMITERS = {"csv": ",", "tsv": "\t"}
 
 _CANDIDATES = ",;\t|"
-_CHARACTERS_SNIFFED = 8192
+_CHARACTERS_SNIFFED = 4096
 _LINES_TRIED = 500
 # What a spreadsheet would run. Apostrophes in front count too, so that escaping can be undone exactly.
 _FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*(?!-\d+(?:\.\d+)?\Z)[-=+@])")
@@ -55,8 +55,9 @@ class DelimitedTable(Table):
             if not cells:
                 empty_lines.append(number)  # They are rows only if another follows.
                 continue
-            yield from (Row(empty, [""] * width) for empty in empty_lines)
-            empty_lines.clear()
+            if empty_lines:
+                yield from (Row(empty, [""] * width) for empty in empty_lines)
+                empty_lines.clear()
             problem = None
             if len(cells) > self._header_width and filled_width(cells) > self._header_width:
                 problem = (
@@ -97,7 +98,7 @@ class DelimitedTable(Table):
 
 def defused(cell: object) -> object:
     """An apostrophe in front keeps a spreadsheet from running text as a formula."""
-    text = cell_text(cell) if isinstance(cell, dict | list) else cell
+    text = cell_text(cell) if isinstance(cell, (dict, list)) else cell
     return f"'{text}" if isinstance(text, str) and _FORMULA.match(text) else text
 
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from sayso.content import Content
 from sayso.errors import InvalidRequestError
-from sayso.tables.table import Row, Table, cell_text, is_blank, plain_name
+from sayso.tables.table import Row, Table, plain_name, typed_text
 
-StateNames = str | Sequence[str] | None
+StateNames = str | int | Sequence[str | int] | None
 
 MARK = "state: "
 """A column whose name starts with this needs no --state. The review file's do."""
@@ -41,7 +41,8 @@ class StateColumns:
 
 
 def as_names(names: StateNames) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    """A data frame's columns may be named by numbers."""
+    return [] if names is None else [str(names)] if isinstance(names, str | int) else list(map(str, names))
 
 
 def column_names(heading: str) -> set[str]:
@@ -66,9 +67,7 @@ def _obvious_column(table: Table) -> int:
 
 def _content(cell: object) -> Content:
     """A row gives the same state in every format and from every system, so numbers and dates become text."""
-    if isinstance(cell, dict | list):
+    if isinstance(cell, (dict, list)):
         return cell
-    if is_blank(cell):
-        return ""
-    text = cell_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " "))
+    text = typed_text(cell)
+    return unicodedata.normalize("NFC", text.replace("\r\n", "\n").replace("\N{NO-BREAK SPACE}", " "))

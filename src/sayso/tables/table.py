@@ -92,6 +92,11 @@ def distinct_names(names: Iterable[str], taken: Collection[str] = ()) -> list[st
     return list(given)
 
 
+def typed_text(cell: object) -> str:
+    """As a person would have typed it: 5 and not 5.0, and with no space around it."""
+    return cell_text(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
 def is_blank(cell: object) -> bool:
     if isinstance(cell, str):
         return not cell.strip()
@@ -102,10 +107,16 @@ def cell_text(cell: object) -> str:
     match cell:
         case str():
             return cell
-        case bool() | dict() | list() | tuple():
+        case None:
+            return ""
+        case float():
+            return "" if math.isnan(cell) else str(cell)
+        case bool():
+            return "true" if cell else "false"
+        case dict() | list() | tuple():
             return json.dumps(cell, ensure_ascii=False, default=cell_text)
         case date() | time():
             return cell.isoformat()
         case bytes():
             return cell.decode(errors="backslashreplace")
-    return "" if is_blank(cell) else str(cell)
+    return str(cell)
