@@ -92,7 +92,8 @@ def read_answers(path):
 
 def head(arguments, states, questions, scratch):
     """Runs the job with a head and without, both resumably, and then times each part of the first afresh."""
-    plan, (data, output) = Distillation(sample=arguments.sample), (scratch / "in.csv", scratch / "out.csv")
+    plan = Distillation(sample=arguments.sample, features=arguments.features)
+    data, output = scratch / "in.csv", scratch / "out.csv"
     options, stores = {"model": arguments.model, "embedder": arguments.embedder}, arguments.stores
     label(write_states(data, states), questions, output, store=stores / "alone.sqlite", **options)
     alone = {row["state"]: row["answer"] for row in read_answers(output)}
@@ -134,6 +135,7 @@ def main():
         parser.add_argument(name)
     parser.add_argument("--rows", type=int, default=10_000)
     parser.add_argument("--formats", nargs="+", default=["csv", "jsonl", "parquet"])
+    parser.add_argument("--features", nargs="+", default=Distillation().features)
     parser.add_argument("--sample", type=int, default=1000)
     parser.add_argument("--stores", type=Path, help="where the answers of `head` are kept")
     parser.add_argument("--timed", type=int, default=100, help="the rows on which `head` times each part")
