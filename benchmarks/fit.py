@@ -10,6 +10,7 @@ import tempfile
 import warnings
 from pathlib import Path
 from statistics import fmean
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -86,6 +87,7 @@ def compare(arguments, folder):
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
+@patch("sayso.fitting.report.render_report", lambda *_: "")  # Its charts take longer than the fit.
 def resample(arguments, folder):
     """Each draw fits and certifies on 1,000 rows, and counts errors on the other 500."""
     print("| Set | Draws | Certified | Exceeded | Mean share accepted | Mean error when accepted |")
@@ -94,9 +96,9 @@ def resample(arguments, folder):
         key, vectors, shares, errors = next(iter(rows[0]["questions"])), embed(rows), [], []
         for seed in range(arguments.resample):
             order = random.Random(seed).sample(range(len(rows)), len(rows))
-            drawn = [rows[index] for index in order[:1000]]
+            drawn = [rows[index] | {"questions": None} for index in order[:1000]]
             options = {"features": ["embedder"], "embedder": SMALL_EMBEDDER, "store": folder / "features.sqlite"}
-            fit(drawn, None, folder / "draw.fit", max_error=MAX_ERROR, **options)
+            fit(drawn, {key: rows[0]["questions"][key]}, folder / "draw.fit", max_error=MAX_ERROR, **options)
             fitted = read_folder(folder / "draw.fit")
             head, keys, wrong = fitted.heads[key], outcomes(fitted.questions[key]), []
             for index in order[1000:]:
