@@ -52,6 +52,11 @@ class _Client:
     def _hold(self, client: object) -> object:
         return client
 
+    @property
+    def needs_language_model(self) -> bool:
+        """False if the fitted folder answers all of its questions without one."""
+        return not self._settings.fitted or self._rubric(None, None).needs_model
+
     def _rubric(self, questions: QuestionsInput | None, examples: ExamplesInput | None) -> Rubric:
         return Rubric(self._settings, questions, examples, self._examples)
 

@@ -51,7 +51,7 @@ class Service:
         """Load all that a request could need, and only then take requests."""
         asked: list[QuestionsInput | None] = [None] if client.fitted_questions else []
         # A fit that uses the language model may settle this one state without it.
-        if not self._fitted_only or client._rubric(None, None).needs_model:
+        if not self._fitted_only or client.needs_language_model:
             asked += [{"sayso warm-up": question} for question in _WARM_UP]
         for questions in asked:
             # A low limit is the operator's choice, and a model that replies at all is running.
