@@ -94,13 +94,17 @@ def _test_order(training: Outcomes, scale: float, max_error: float, risk: float)
     )
     # However well the rows went, an answer much less sure than any of theirs is not accepted.
     thresholds = sorted({0.9 * float(lowest), *map(float, quantiles)}, reverse=True)
+    doubt = 1 - training.confidences + 1e-9
+    spread = doubt * training.wrong.sum() / doubt.sum()
 
     def chance(threshold: float) -> float:
         accepted, wrong = training.count(threshold)
+        # Counting alone would pick whichever threshold was lucky, so the head's own doubt has half the say.
+        errors = (wrong + spread[training.confidences >= threshold].sum()) / 2
         # A tenth is taken off, since the held rows may well have fewer above the threshold than expected.
         expected = int(0.9 * accepted * scale)
         allowed = binom.ppf(risk, expected, max_error) - 1 if expected else -1
-        return float(binom.cdf(allowed, expected, (wrong + 0.5) / (accepted + 1)))
+        return float(binom.cdf(allowed, expected, (errors + 0.5) / (accepted + 1)))
 
     # Of near equals, the laxest, since each test on the way there is one more chance to stop short.
     chances = np.array(list(map(chance, thresholds)))
