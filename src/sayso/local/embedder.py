@@ -18,6 +18,8 @@ from sayso.local.loading import quietly
 
 _WINDOW_TOKENS = 256
 _WINDOW_OVERLAP = 32
+# Of a batch's longest window. Padding is computed like any other token.
+_LEAST_FILLED = 0.7
 _BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16_384}
 
 
@@ -78,6 +80,7 @@ class Embedder:
         while start < len(waiting):
             length = len(windows[waiting[start]])
             batch = waiting[start : start + max(1, _BATCH_TOKENS[self._model.device.type] // length)]
+            batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]
             inputs = self._tokenizer.pad({"input_ids": [windows[index] for index in batch]}, return_tensors="pt")
             hidden = self._model(**inputs.to(self._model.device)).last_hidden_state
             pooled[batch] = (hidden * inputs["attention_mask"][..., None]).sum(dim=1).cpu()
