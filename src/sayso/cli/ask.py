@@ -14,7 +14,7 @@ from sayso.rubric import Rubric
 from sayso.settings import Options, parse_settings
 
 
-@shared.with_remote_options
+@shared.with_model_options
 def ask(
     text: Annotated[
         str | None, Argument(help="The state. Read from standard input if left out, or if it is -.")
@@ -29,16 +29,10 @@ def ask(
     score: shared.ScoreFlags = None,
     levels: shared.LevelsFlags = None,
     fitted: shared.Fitted = None,
-    model: shared.Model = None,
-    revision: shared.Revision = None,
-    prompt: shared.Prompt = "auto",
-    embedder: shared.Embedder = None,
-    device: shared.Device = "auto",
-    precision: shared.ModelPrecision = "auto",
     diagnostics: Annotated[bool, Option("--diagnostics", help="Also show the prompts and label logits.")] = False,
     as_json: shared.Json = False,
     *,
-    remote: Options,
+    client_options: Options,
 ) -> None:
     """Answer questions about a text or a conversation.
 
@@ -52,15 +46,7 @@ def ask(
     """
     quick = shared.quick_questions(noul, choice, options, score, levels)
     body = _request_body(text, questions, quick, request, has_questions=fitted is not None)
-    settings = remote | Options(
-        model=model,
-        revision=revision,
-        prompt=prompt,
-        embedder=embedder,
-        device=device,
-        precision=precision,
-        fitted=fitted,
-    )
+    settings = client_options | Options(fitted=fitted)
     # A mistake should not have to wait for a download.
     rubric = Rubric(parse_settings(settings), body["questions"], body["examples"])
     rubric.check_state(body["state"], body["messages"])

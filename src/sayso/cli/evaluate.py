@@ -45,7 +45,7 @@ def evaluate_command(
     fresh: Annotated[bool, Option("--fresh", help="Run every row again, even if its result is kept.")] = False,
     as_json: shared.Json = False,
     *,
-    remote: Options,
+    client_options: Options,
 ) -> None:
     """Measure accuracy, calibration and speed on labelled rows.
 
@@ -58,7 +58,7 @@ def evaluate_command(
     rows = shared.labelled_file(data, state, label, sheet, encoding)
     runs = []
     for name, form in product(model or [""], map(str, prompt or [PromptChoice("auto")])):
-        options = remote | Options(
+        options = client_options | Options(
             model=name or None,
             revision=revision,
             prompt=cast(PromptName, form),

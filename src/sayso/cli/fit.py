@@ -22,7 +22,7 @@ _NUMBER = r"\d*\.?\d+(?:e-?\d+)?"
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 
 
-@shared.with_remote_options
+@shared.with_model_options
 def fit_command(
     data: shared.LabelledData,
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write, for --fitted.")],
@@ -41,19 +41,13 @@ def fit_command(
         str, Option(metavar="TIME", help="How long to search: 90s, 5m or 1h.")
     ] = f"{DEFAULT_BUDGET / 60:g}m",
     features: Annotated[list[FeatureChoice] | None, Option(help="Try only this kind. May be repeated.")] = None,
-    model: shared.Model = None,
     hidden_model: Annotated[str | None, Option(metavar="NAME", help="The model whose hidden states are tried.")] = None,
-    revision: shared.Revision = None,
-    prompt: shared.Prompt = "auto",
-    embedder: shared.Embedder = None,
-    device: shared.Device = "auto",
-    precision: shared.ModelPrecision = "auto",
     store: Annotated[
         Path | None, Option(metavar="FILE", help="Where features are kept. Default: ~/.cache/sayso/features.sqlite.")
     ] = None,
     as_json: shared.Json = False,
     *,
-    remote: Options,
+    client_options: Options,
 ) -> None:
     """Fit a fast, calibrated head for each question to labelled rows.
 
@@ -65,9 +59,6 @@ def fit_command(
     """
     from sayso.cli.display import progress_bars, show_fit
 
-    options = remote | Options(
-        model=model, revision=revision, prompt=prompt, embedder=embedder, device=device, precision=precision
-    )
     with progress_bars() as show:
         result = fit(
             shared.labelled_file(data, state, label, sheet, encoding),
@@ -79,7 +70,7 @@ def fit_command(
             hidden_model=hidden_model,
             store=store,
             on_progress=show,
-            **options,
+            **client_options,
         )
     if as_json:
         sys.stdout.buffer.write(result.model_dump_json().encode() + b"\n")

@@ -22,7 +22,7 @@ _SOME_ROWS_FAILED = 3
 _RESUME = "What was finished is kept: the same command carries on, and with --partial it writes the rows so far."
 
 
-@shared.with_remote_options
+@shared.with_model_options
 def label_command(
     data: Annotated[Path, Argument(metavar="INPUT", help=f"{shared.TABLE_HELP} - is standard input.")],
     output: Annotated[
@@ -67,19 +67,13 @@ def label_command(
     ray_cpus: Annotated[float | None, Option(metavar="N", help="CPUs for each worker.")] = None,
     ray_gpus: Annotated[float | None, Option(metavar="N", help="GPUs for each worker. Default: 0.")] = None,
     fitted: shared.Fitted = None,
-    model: shared.Model = None,
-    revision: shared.Revision = None,
-    prompt: shared.Prompt = "auto",
-    embedder: shared.Embedder = None,
-    device: shared.Device = "auto",
-    precision: shared.ModelPrecision = "auto",
     store: Annotated[
         Path | None, Option(metavar="FILE", help="The checkpoint. Default: ~/.cache/sayso/label.sqlite.")
     ] = None,
     fresh: Annotated[bool, Option("--fresh", help="Answer every row again, even if its result is kept.")] = False,
     as_json: shared.Json = False,
     *,
-    remote: Options,
+    client_options: Options,
 ) -> None:
     """Answer questions about every row of a spreadsheet or a data file.
 
@@ -104,15 +98,7 @@ def label_command(
         "--agreement", agreement, "--", sample=sample, features=features, budget=budget and parse_seconds(budget)
     )
     workers = _given("--ray", ray, "--ray-", workers=ray_workers, cpus=ray_cpus, gpus=ray_gpus)
-    settings = remote | Options(
-        model=model,
-        revision=revision,
-        prompt=prompt,
-        embedder=embedder,
-        device=device,
-        precision=precision,
-        fitted=fitted,
-    )
+    settings = client_options | Options(fitted=fitted)
     try:
         with progress_bars(with_rate=True) as show:
             result = label(

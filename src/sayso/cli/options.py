@@ -61,6 +61,18 @@ ScoreFlags = Annotated[list[str] | None, Option(metavar="QUESTION", help="A ques
 LevelsFlags = Annotated[list[str] | None, Option(metavar="LOW,HIGH", help="The levels of a --score, lowest first.")]
 
 
+def _model_options(
+    *,
+    model: Model = None,
+    revision: Revision = None,
+    prompt: Prompt = "auto",
+    embedder: Embedder = None,
+    device: Device = "auto",
+    precision: ModelPrecision = "auto",
+) -> Options:
+    return Options(model=model, revision=revision, prompt=prompt, embedder=embedder, device=device, precision=precision)
+
+
 def _remote_options(
     *,
     base_url: Annotated[
@@ -92,16 +104,28 @@ def _remote_options(
 
 
 def with_remote_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the flags above. It takes them as the client's options, in a keyword-only `remote: Options`."""
-    flags = inspect.signature(_remote_options).parameters
+    return _with_flags(command, _remote_options)
+
+
+def with_model_options(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that asks one model, in this process or behind an API."""
+    return _with_flags(command, _model_options, _remote_options)
+
+
+def _with_flags(command: Callable[..., None], *groups: Callable[..., Options]) -> Callable[..., None]:
+    """Gives a command the groups' flags. It takes them together, in a keyword-only `client_options: Options`."""
+    flags = {group: inspect.signature(group).parameters for group in groups}
 
     @wraps(command)
     def run(**given: Any) -> None:
-        remote = _remote_options(**{name: given.pop(name) for name in flags})
-        command(**given, remote=remote)
+        options = Options()
+        for group, names in flags.items():
+            options |= group(**{name: given.pop(name) for name in names})
+        command(**given, client_options=options)
 
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "remote"]
-    run.__signature__ = inspect.Signature([*own, *flags.values()])  # type: ignore[attr-defined]
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "client_options"]
+    added = [parameter for group in flags.values() for parameter in group.values()]
+    run.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
     return run
 
 

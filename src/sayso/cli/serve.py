@@ -21,7 +21,7 @@ def _limit(meaning: str, least: int = 1, most: int | None = None) -> Any:
     return Option(metavar="N", min=least, max=most, help=meaning)
 
 
-@shared.with_remote_options
+@shared.with_model_options
 def serve(
     host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="The port. 0 picks a free one.")] = 8000,
@@ -35,12 +35,6 @@ def serve(
     fitted_only: Annotated[
         bool, Option("--fitted-only", help="Refuse other questions, and load only what the fitted ones need.")
     ] = False,
-    model: shared.Model = None,
-    revision: shared.Revision = None,
-    prompt: shared.Prompt = "auto",
-    embedder: shared.Embedder = None,
-    device: shared.Device = "auto",
-    precision: shared.ModelPrecision = "auto",
     cache_bytes: Annotated[int, _limit("The size of the prefix cache.", 0)] = _CLIENT_DEFAULTS["cache_bytes"],
     max_prompt_tokens: Annotated[int, _limit("Tokens in one prompt.")] = _CLIENT_DEFAULTS["max_prompt_tokens"],
     max_questions: Annotated[int, _limit("Questions in a request.")] = _CLIENT_DEFAULTS["max_questions"],
@@ -55,7 +49,7 @@ def serve(
     max_queue: Annotated[int, _limit("Requests in progress. Past it comes 429.")] = Limits.max_queue,
     max_queue_bytes: Annotated[int, _limit("The size of their bodies together.")] = Limits.max_queue_bytes,
     *,
-    remote: Options,
+    client_options: Options,
 ) -> None:
     """Serve the System One and Decisions APIs, and a playground.
 
@@ -64,13 +58,7 @@ def serve(
     sayso serve --fitted tickets.fit --fitted-only
     SAYSO_SERVER_KEY=secret sayso serve --host 0.0.0.0 --port 8080
     """
-    options = remote | Options(
-        model=model,
-        revision=revision,
-        prompt=prompt,
-        embedder=embedder,
-        device=device,
-        precision=precision,
+    options = client_options | Options(
         fitted=fitted,
         cache_bytes=cache_bytes,
         max_prompt_tokens=max_prompt_tokens,
