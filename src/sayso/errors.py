@@ -160,6 +160,10 @@ def refuse_misspelt_ids(entry_ids: Collection[str], question_ids: Collection[str
             )
 
 
+def closed_error() -> InvalidRequestError:
+    return InvalidRequestError("the client is closed. Make a new one.")
+
+
 def first_line(error: BaseException) -> str:
     """A library's error, cut down to fit in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

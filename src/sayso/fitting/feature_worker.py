@@ -1,14 +1,13 @@
 """One thread computes features for every caller, so that states which arrive together share a batch."""
 
-import threading
 from collections.abc import Mapping, Sized
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from queue import SimpleQueue
 
-from sayso.errors import BackendError, InvalidRequestError, first_line
+from sayso.errors import BackendError, first_line
 from sayso.fitting.sources import Extractor, Source, Vector
 from sayso.tasks import fail, finish
+from sayso.worker_thread import WorkerThread
 
 # Small enough that a new or a cancelled request is soon noticed.
 _BATCH_TOKENS = {"words": 16_384, "embedder": 4096, "hidden": 512}
@@ -24,37 +23,18 @@ class _Job:
         return max((len(tokens) + 1) / _BATCH_TOKENS[source.kind] for source, tokens in self.prepared.items())
 
 
-class FeatureWorker:
+class FeatureWorker(WorkerThread[_Job]):
     def __init__(self, extractors: Mapping[Source, Extractor]) -> None:
         self._extractors = extractors
-        self._inbox: SimpleQueue[_Job | None] = SimpleQueue()
-        self._submitting = threading.RLock()
-        self._closed = False
-        self._thread = threading.Thread(target=self._serve, name="sayso-features", daemon=True)
-        self._thread.start()
+        super().__init__("sayso-features")
 
     def submit(self, texts: Mapping[Source, str]) -> tuple[Future[dict[Source, Vector]], int]:
         """Also gives the length in tokens of the longest pass."""
         extractors = self._extractors
         self.refuse_if_closed()
         job = _Job({source: extractors[source].prepare(text) for source, text in texts.items()})
-        with self._submitting:
-            self.refuse_if_closed()
-            self._inbox.put(job)
+        self._hand_over(job)
         return job.future, max(map(len, job.prepared.values()))
-
-    def refuse_if_closed(self) -> None:
-        if self._closed:
-            raise InvalidRequestError("the client is closed. Make a new one.")
-        if not self._thread.is_alive():
-            raise BackendError("this client was made in another process. Make a new one after the fork.")
-
-    def close(self) -> None:
-        with self._submitting:
-            self._closed = True
-            self._inbox.put(None)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
 
     def _serve(self) -> None:
         while batch := self._next_batch():

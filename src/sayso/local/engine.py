@@ -1,43 +1,25 @@
 """One thread runs the model for every caller, so that concurrent calls share steps and the cache needs no lock."""
 
-import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
-from queue import SimpleQueue
 
-from sayso.errors import BackendError, InvalidRequestError, first_line
+from sayso.errors import BackendError, closed_error, first_line
 from sayso.local.scheduler import Job, Scheduler, Step
 from sayso.local.work import Branch, JobResult, Runner, StepAbandonedError
 from sayso.tasks import fail, finish
+from sayso.worker_thread import WorkerThread
 
 
-class Engine:
+class Engine(WorkerThread[Job]):
     def __init__(self, runner: Runner, cache_bytes: int, step_tokens: int) -> None:
         self.scheduler = Scheduler(runner, cache_bytes, step_tokens)
-        self._inbox: SimpleQueue[Job | None] = SimpleQueue()
-        self._submitting = threading.RLock()
-        self._closed = False
-        self._thread = threading.Thread(target=self._serve, name="sayso-engine", daemon=True)
-        self._thread.start()
+        super().__init__("sayso-engine")
 
     def submit(self, branches: Sequence[Branch], asked_at: float = 0.0) -> Future[JobResult]:
         """Callable from any thread. Cancel the future to stop the work; what is finished stays in the cache."""
         job = Job(branches, asked_at)
-        with self._submitting:
-            if self._closed:
-                raise _closed_error()
-            if not self._thread.is_alive():
-                raise BackendError("this client was made in another process. Make a new one after the fork.")
-            self._inbox.put(job)
+        self._hand_over(job)
         return job.future
-
-    def close(self) -> None:
-        """Fail the calls in flight and stop the thread."""
-        with self._submitting:
-            self._closed = True
-            self._inbox.put(None)
-        if threading.current_thread() is not self._thread:
-            self._thread.join()
 
     def _serve(self) -> None:
         while self._take_new_jobs():
@@ -47,7 +29,7 @@ class Engine:
                 _fail_all(self.scheduler.jobs, error)
                 self.scheduler.clear()
         for job in self.scheduler.jobs:
-            fail(job.future, _closed_error())
+            fail(job.future, closed_error())
         del self.scheduler  # Frees the model and the cache, even while the closed client is still referenced.
 
     def _take_new_jobs(self) -> bool:
@@ -109,10 +91,6 @@ class Engine:
                 job.isolated = True  # Running each alone finds the one at fault.
             return
         self.scheduler.commit(step, results)
-
-
-def _closed_error() -> InvalidRequestError:
-    return InvalidRequestError("the client is closed. Make a new one.")
 
 
 def _fail_all(jobs: Iterable[Job], cause: Exception) -> None:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 
-from sayso.errors import BackendError, InvalidRequestError
+from sayso.errors import BackendError, closed_error
 from sayso.tasks import T
 
 
@@ -23,7 +23,7 @@ class BackgroundLoop:
         """Callable from any thread. Cancel the future to stop the work."""
         with self._submitting:
             if self._closed:
-                raise _closed_error()
+                raise closed_error()
             if not self._thread.is_alive():
                 raise BackendError("this client was made in another process. Make a new one after the fork.")
             return asyncio.run_coroutine_threadsafe(self._unless_closed(work), self._loop)
@@ -42,7 +42,7 @@ class BackgroundLoop:
             return await work()
         except asyncio.CancelledError:
             if self._closed:
-                raise _closed_error() from None
+                raise closed_error() from None
             raise
 
     def _serve(self) -> None:
@@ -57,7 +57,3 @@ class BackgroundLoop:
         await asyncio.gather(*in_flight, return_exceptions=True)
         await self._on_close()
         await self._loop.shutdown_asyncgens()
-
-
-def _closed_error() -> InvalidRequestError:
-    return InvalidRequestError("the client is closed. Make a new one.")
