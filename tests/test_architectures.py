@@ -69,11 +69,15 @@ def check_against_plain_pass(model, client):
 
 
 @pytest.mark.parametrize("model_type", sorted(PACKED_MODEL_TYPES))
-def test_every_listed_architecture_packs_exactly(make_tiny, model_type):
+def test_every_listed_architecture_packs_exactly_and_is_close_in_int8(make_tiny, model_type):
     model = make_tiny(model_type, **PACKED[model_type])
     with SystemOneClient(model=model, device="cpu", step_tokens=45) as client:
         assert runner(client).packs
         assert check_against_plain_pass(model, client).usage.cached_tokens > 2 * WINDOW
+        exact = probabilities(client.system_one(TICKET, QUESTIONS))
+    with SystemOneClient(model=model, precision="int8", step_tokens=45) as client:
+        rounded = probabilities(client.system_one(TICKET, QUESTIONS))
+    assert 0 < max(abs(rounded[key] - exact[key]) for key in exact) < 0.05
 
 
 @pytest.mark.parametrize(("model_type", "config"), [*RECURRENT.items(), *UNLISTED.items()], ids=lambda x: str(x)[:16])

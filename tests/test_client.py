@@ -8,6 +8,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from pathlib import Path
 
 import pytest
 import torch
@@ -24,7 +25,7 @@ from sayso import (
     SystemOneClient,
     SystemOneResponse,
 )
-from sayso.local.loading import pick_device, pick_dtype
+from sayso.local.precision import pick_device, pick_precision
 from sayso.settings import Options, Settings
 from tests.models import probabilities, same_answers
 from tests.samples import QUESTIONS, TICKET, URGENT
@@ -195,18 +196,18 @@ def test_every_setting_is_a_typed_option():
 @pytest.mark.parametrize(
     ("gpus", "capability", "mps", "expected"),
     [
-        (1, 9, False, ("cuda", torch.bfloat16)),
-        (1, 7, False, ("cuda", torch.float32)),
-        (0, 0, True, ("mps", torch.bfloat16)),
-        (0, 0, False, ("cpu", torch.float32)),
+        (1, 9, False, ("cuda", "bfloat16")),
+        (1, 7, False, ("cuda", "float32")),
+        (0, 0, True, ("mps", "bfloat16")),
+        (0, 0, False, ("cpu", "float32")),
     ],
 )
-def test_the_device_and_precision_follow_the_hardware(monkeypatch, gpus, capability, mps, expected):
+def test_the_device_and_precision_follow_the_hardware(monkeypatch, tiny, gpus, capability, mps, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (capability, 0))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     device = pick_device("auto")
-    assert (device.type, pick_dtype("auto", device)) == expected
+    assert (device.type, pick_precision("auto", device, Path(tiny))) == expected
 
 
 def test_damaged_models_are_refused_and_never_answer(make_tiny):

@@ -116,10 +116,11 @@ def test_another_model_is_refused_and_a_copy_is_not(folder, tiny, make_tiny, tmp
 
 
 @pytest.mark.parametrize("feature", ["hidden", "readout"])
-def test_heads_on_the_language_model(feature, tiny, tmp_path, monkeypatch):
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_heads_on_the_language_model(feature, precision, tiny, tmp_path, monkeypatch):
     model, folder = shutil.copytree(tiny, tmp_path / "model"), tmp_path / "out"
     rows = tickets(24)
-    fit(rows, QUESTIONS, folder, model=model, features=[feature], device="cpu")
+    fit(rows, QUESTIONS, folder, model=model, features=[feature], precision=precision)
     states = [row["state"] for row in rows[:6]]
     with SystemOneClient(fitted=folder) as client:
         together = [numbers(response) for response in client.system_one_many(states)]

@@ -1,3 +1,3 @@
-from sayso.cli import main
+from sayso.cli import run
 
-main()
+run()

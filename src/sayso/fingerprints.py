@@ -36,11 +36,10 @@ def settings_fingerprint(settings: Settings, needs_model: bool = True, served: A
 
 
 def _model_files(settings: Settings) -> object:
-    from sayso.local.files import MODEL_SUFFIXES, model_folder
+    from sayso.local.files import file_stamps, model_folder
 
     folder = model_folder(settings.model, settings.revision).resolve()
-    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.suffix in MODEL_SUFFIXES]
-    return str(folder), [(name, status.st_size, status.st_mtime_ns) for name, status in files]
+    return str(folder), file_stamps(folder)
 
 
 def _plain(value: object) -> object:

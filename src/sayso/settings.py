@@ -24,7 +24,7 @@ DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
 KEY_VARIABLE = "SAYSO_REMOTE_API_KEY"
 
 PromptName = Literal["auto", "state_first", "state_last", "v1"]
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 Method = Literal["auto", "logprobs", "grammar", "structured", "discrete"]
 Api = Literal["chat_completions", "responses", "messages", "systemone"]
 ReasoningMode = Literal["auto", "two_step", "native"]

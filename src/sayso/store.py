@@ -28,10 +28,13 @@ class Store:
             self._database.executemany("DELETE FROM results WHERE key = ?", ((key,) for key in keys))
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("SAYSO_CACHE") or Path.home() / ".cache" / "sayso")
+
+
 @contextmanager
 def open_store(path: str | os.PathLike[str] | None, default_name: str) -> Iterator[Store]:
-    cache = Path(os.environ.get("SAYSO_CACHE") or Path.home() / ".cache" / "sayso")
-    file = Path(path or cache / default_name)
+    file = Path(path or cache_folder() / default_name)
     remedy = "Make room for it, or choose another file."
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

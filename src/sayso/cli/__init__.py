@@ -1,5 +1,6 @@
 """The `sayso` command."""
 
+import gc
 import sys
 
 import typer
@@ -22,6 +23,14 @@ app.command()(serve)
 @app.callback()
 def describe() -> None:
     """Typed decisions from language models, on your own machine."""
+
+
+def run() -> None:
+    """The program. A process that is about to end has no need to search its million objects for garbage."""
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main() -> None:

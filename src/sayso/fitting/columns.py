@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from sayso.content import as_text
 from sayso.fitting.choices import Feature, OnProgress
@@ -73,14 +73,15 @@ class Columns:
 
     def _hidden_source(self, name: str) -> HiddenSource:
         revision = self._settings.revision if name == self._settings.model else None
-        config = json.loads((model_folder(name, revision) / "config.json").read_bytes())
+        folder = model_folder(name, revision)
+        config = json.loads((folder / "config.json").read_bytes())
         layers = config.get("text_config", config).get("num_hidden_layers") or 1
         # Ahead of the state, the questions are computed once, and every token of the state can see them.
         asked = [as_text(each.instructions) for each in self._questions.values() if each.instructions]
         lines = [f"Question: {text}\n" for text in asked] if len(asked) <= _MOST_QUESTIONS_IN_A_PROMPT else []
         return HiddenSource(
             model=PinnedModel.find(name, revision),
-            precision=precision_used(self._settings),
+            precision=precision_used(self._settings, folder),
             depths=tuple(sorted({max(1, round(share * layers)) for share in _DEPTHS})),
             instruction=INSTRUCTION,
             before_state="".join(lines) + "\nText: ",
@@ -88,11 +89,10 @@ class Columns:
         )
 
 
-def precision_used(settings: Settings) -> Precision:
-    from sayso.local.loading import DTYPES, pick_device, pick_dtype
+def precision_used(settings: Settings, folder: Path) -> Precision:
+    from sayso.local.precision import pick_device, pick_precision
 
-    dtype = pick_dtype(settings.precision, pick_device(settings.device))
-    return next(name for name, each in DTYPES.items() if each == dtype)
+    return pick_precision(settings.precision, pick_device(settings.device, settings.precision), folder)
 
 
 def _embedder_source(name: str) -> EmbedderSource:

@@ -17,6 +17,7 @@ from sayso.fitting.fitted import Fitted, RecordedServer, RecordedSettings, wordi
 from sayso.fitting.heads import Array, Head
 from sayso.fitting.shortcuts import with_shortcuts
 from sayso.fitting.sources import HiddenSource, PinnedModel, Source, full_name
+from sayso.local.files import model_folder
 from sayso.questions import Choice, Question
 from sayso.readouts.shortlist import is_catch_all, option_texts
 from sayso.settings import Settings
@@ -69,14 +70,15 @@ def record(
     # A model that the search never reached is not downloaded only to be pinned.
     fetched = columns.readout.was_used or Path(settings.model).expanduser().is_dir()
     model = PinnedModel.find(settings.model, settings.revision) if fetched and not served else None
-    runs_model = (asking and not served) or any(
-        source.kind == "hidden" for head in heads.values() for source in head.sources
-    )
+    # "auto" may mean int8 for the language model and float32 for another. Hidden states record their own.
+    precision = settings.precision
+    if asking and not served:
+        precision = precision_used(settings, model_folder(settings.model, settings.revision))
     recorded = RecordedSettings(
         model=model.name if model else settings.model,
         revision=model.revision if model else settings.revision,
         digest=model.digest if model else None,
-        precision=precision_used(settings) if runs_model else settings.precision,
+        precision=precision,
         prompt=settings.prompt,
         calibrate=settings.calibrate,
         embedder=full_name(settings.embedder),

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Protocol
 from pydantic import BaseModel, ConfigDict, Field
 
 from sayso.errors import InvalidRequestError
-from sayso.local.files import model_folder
+from sayso.local.files import loading, model_folder
 from sayso.prompts.turns import state_text
 from sayso.settings import Precision, Settings
 from sayso.states import State
@@ -94,9 +94,10 @@ def open_extractor(source: Source, settings: Settings) -> Extractor:
         return WordCounter(settings.max_prompt_tokens)
     folder = source.model.checked_folder()
     # torch takes seconds to import, and a head on words alone never needs it.
-    from sayso.local.embedder import Embedder
-    from sayso.local.hidden import HiddenStates
-    from sayso.local.loading import pick_device
+    with loading(source.model.name):
+        from sayso.local.embedder import Embedder
+        from sayso.local.hidden import HiddenStates
+        from sayso.local.precision import pick_device
 
     if isinstance(source, EmbedderSource):
         return Embedder(str(folder), pick_device(settings.device), settings.max_prompt_tokens)

@@ -1,7 +1,8 @@
 """Attention for one flat sequence of trie nodes: each token sees its own ancestors, cached or in the same step."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -9,59 +10,49 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from sayso.local.trie import Node
+from sayso.local.blocks import ALIGNED_ROWS, Block, plan_blocks
+from sayso.local.trie import Node, shared_length
 from sayso.local.work import StepAbandonedError
 
 IMPLEMENTATION = "sayso_packed"
 
-# A mask has at most this many rows, so it grows with the prompt and never with its square.
-_BLOCK_ROWS = 256
-# One more attention call costs about as much as this many masked-out pairs of tokens.
-_CALL_COST_IN_PAIRS = 4096
 
+@dataclass(frozen=True)
+class _Call:
+    """`fresh` are the pieces that the call before did not leave in place, and `room` is where they go."""
 
-@dataclass
-class _Block:
-    """Consecutive rows of the step that share one attention call. `seen` gives the tokens it needs of each node."""
-
-    first_row: int
-    rows: int = 0
-    queries: list[tuple[Node, range]] = field(default_factory=list)
-    seen: dict[Node, int] = field(default_factory=dict)
-    masks: dict[int | None, Tensor] = field(default_factory=dict)
-
-    def mask(self, window: int | None, like: Tensor) -> Tensor:
-        if window not in self.masks:
-            mask = torch.zeros(self.rows, sum(self.seen.values()), dtype=like.dtype)
-            self.masks[window] = mask.masked_fill_(~self._visible(window), -torch.inf).to(like.device)
-        return self.masks[window]
-
-    def _visible(self, window: int | None) -> Tensor:
-        lineages = [set(node.lineage()) for node, _ in self.queries]
-        related = torch.tensor([[node in lineage for node in self.seen] for lineage in lineages])
-        related = related.repeat_interleave(torch.tensor(list(self.seen.values())), dim=1)
-        related = related.repeat_interleave(torch.tensor([len(positions) for _, positions in self.queries]), dim=0)
-        query_at = torch.tensor([position for _, positions in self.queries for position in positions])[:, None]
-        key_at = torch.cat([torch.arange(node.start, node.start + count) for node, count in self.seen.items()])
-        visible = related & (key_at <= query_at)
-        return visible if window is None else visible & (key_at > query_at - window)
+    block: Block
+    fresh: list[Tensor]
+    room: Tensor
+    queries: Tensor
+    keys: Tensor
+    values: Tensor
+    output: Tensor
 
 
 class PackedStep:
-    """The layout of one forward pass. Keys and values have the shape (layers, 2, heads, tokens, head size)."""
+    """The layout of one forward pass. Keys and values have the shape (layers, 2, heads, tokens, head size).
 
-    def __init__(self, nodes: Sequence[Node], layers: int, abandoned: Callable[[], bool]) -> None:
+    A prompt that begins like `opening` takes its keys and values for that stretch, in place of those computed here.
+    """
+
+    def __init__(
+        self, nodes: Sequence[Node], layers: int, abandoned: Callable[[], bool], aligned: bool, opening: Node | None
+    ) -> None:
         self.first_rows: dict[Node, int] = {}
         self.rows = 0
         for node in nodes:
             self.first_rows[node] = self.rows
             self.rows += len(node.tokens)
+        self.last_rows = [first_row + len(node.tokens) - 1 for node, first_row in self.first_rows.items()]
         # A prompt that runs outside the cache leaves nothing behind, so one layer's worth of space will do.
         self._kept_layers = layers if nodes[0].parent is not None else 1
+        self.shortened_layer: int | None = None
         self._abandoned = abandoned
-        self._blocks = self._plan_blocks()
-        self._keys_values = torch.empty(0)
-        self._sources: list[list[Tensor]] = []
+        self._aligned = aligned
+        self._known = self._stretches_of(opening) if opening else []
+        self._keys_values = self._queries = self._output = torch.empty(0)
+        self._calls: list[_Call] = []
 
     def memory(self, node: Node) -> Tensor:
         """A copy, so that evicting the node frees exactly its own bytes."""
@@ -71,58 +62,76 @@ class PackedStep:
         """Takes (1, heads, rows, head size), padding rows included, and gives (1, rows, heads, head size)."""
         if self._abandoned():
             raise StepAbandonedError
-        if not self._sources:
-            self._keys_values = key.new_empty(self._kept_layers, 2, *key.shape[1:])
-            self._sources = [self._gather(block) for block in self._blocks]
-        layer %= self._kept_layers
-        self._keys_values[layer, 0] = key[0]
-        self._keys_values[layer, 1] = value[0]
-        query = query.contiguous()  # The fused kernels need the last dimension dense.
-        output = query.new_zeros(1, query.shape[2], query.shape[1], query.shape[3])
-        for block, sources in zip(self._blocks, self._sources, strict=True):
-            seen = torch.cat([source[layer] for source in sources], dim=2) if len(sources) > 1 else sources[0][layer]
-            rows = slice(block.first_row, block.first_row + block.rows)
-            mask = block.mask(options.get("sliding_window"), query)
-            output[:, rows] = _attention(query[:, :, rows], seen[:1], seen[1:], mask, **options).transpose(1, 2)
-        return output
+        if not self._calls:
+            self._lay_out(query, key)
+        kept = layer % self._kept_layers
+        torch.cat([key, value], out=self._keys_values[kept])
+        for first_row, known in self._known:
+            self._keys_values[kept].narrow(2, first_row, known.shape[3]).copy_(known[layer])
+        self._queries.copy_(query)
+        window = options.get("sliding_window")
+        for call in self._calls:
+            torch.cat([piece[kept] for piece in call.fresh], dim=2, out=call.room)
+            if layer == self.shortened_layer and not call.block.ends_a_node:
+                continue
+            mask = call.block.mask(window, query)
+            call.output.copy_(_attention(call.queries, call.keys, call.values, mask, **options))
+        return self._output
 
-    def _plan_blocks(self) -> list[_Block]:
-        blocks: list[_Block] = []
+    def _stretches_of(self, opening: Node) -> list[tuple[int, Tensor]]:
+        stretches = []
         for node, first_row in self.first_rows.items():
-            ancestors = {ancestor: len(ancestor.tokens) for ancestor in reversed(list(node.lineage()))}
-            for start in range(node.start, node.end, _BLOCK_ROWS):
-                positions = range(start, min(start + _BLOCK_ROWS, node.end))
-                seen = ancestors | {node: positions.stop - node.start}
-                if not blocks or not _cheaper_together(blocks[-1], len(positions), seen):
-                    blocks.append(_Block(first_row + start - node.start))
-                blocks[-1].queries.append((node, positions))
-                blocks[-1].rows += len(positions)
-                blocks[-1].seen |= seen
-        return blocks
+            if node.start < opening.end:
+                path = tuple(token for each in reversed(list(node.lineage())) for token in each.tokens[: opening.end])
+                if (end := shared_length(path, opening.tokens)) > node.start:
+                    stretches.append((first_row, opening.memory[:, :, :, node.start : end]))
+        return stretches
 
-    def _gather(self, block: _Block) -> list[Tensor]:
-        """The block's keys and values in as few pieces as possible: neighbours in the step are one slice."""
+    def _lay_out(self, query: Tensor, key: Tensor) -> None:
+        """Every layer uses the same buffers. All calls read from one, so a prefix that they share is copied once."""
+        _, heads, rows, head_size = query.shape
+        blocks = plan_blocks(self.first_rows, self._aligned)
+        self._keys_values = key.new_empty(self._kept_layers, 2, *key.shape[1:])
+        seen = key.new_zeros(2, key.shape[1], max(block.shape[1] for block in blocks), head_size)
+        # A block's padding spills onto the rows after it, which the next block then writes.
+        queries, output = query.new_zeros(2, 1, rows + ALIGNED_ROWS, heads, head_size).transpose(2, 3)
+        self._queries, self._output = queries[:, :, :rows], output[:, :, :rows].transpose(1, 2)
+        for before, block in pairwise([Block(0, self._aligned), *blocks]):
+            in_place = _keys_in_common(before, block)
+            own_rows = slice(block.first_row, block.first_row + block.shape[0])
+            keys, values = seen[:, :, : block.shape[1]].split(1)
+            room = seen[:, :, in_place : sum(block.seen.values())]
+            fresh = self._gather(block, in_place)
+            self._calls.append(_Call(block, fresh, room, queries[:, :, own_rows], keys, values, output[:, :, own_rows]))
+
+    def _gather(self, block: Block, skipped: int) -> list[Tensor]:
+        """The block's keys and values after the first `skipped`. Neighbours in the step are one piece."""
         pieces: list[Tensor | range] = []
         for node, count in block.seen.items():
+            start, skipped = min(skipped, count), max(0, skipped - count)
             row = self.first_rows.get(node)
+            if start == count:
+                continue
             if row is None:
                 pieces.append(node.memory)
             elif pieces and isinstance(pieces[-1], range) and pieces[-1].stop == row:
                 pieces[-1] = range(pieces[-1].start, row + count)
             else:
-                pieces.append(range(row, row + count))
+                pieces.append(range(row + start, row + count))
         return [
             self._keys_values.narrow(3, piece.start, len(piece)) if isinstance(piece, range) else piece
             for piece in pieces
         ]
 
 
-def _cheaper_together(block: _Block, rows: int, seen: dict[Node, int]) -> bool:
-    apart = block.rows * sum(block.seen.values()) + rows * sum(seen.values()) + _CALL_COST_IN_PAIRS
-    together = (block.rows + rows) * sum((block.seen | seen).values())
-    # Apart, the keys that both need are also copied twice.
-    copied_twice = sum(count for node, count in seen.items() if node in block.seen)
-    return block.rows + rows <= _BLOCK_ROWS and together <= apart + 16 * copied_twice
+def _keys_in_common(first: Block, second: Block) -> int:
+    common = 0
+    for (node, count), (other, other_count) in zip(first.seen.items(), second.seen.items(), strict=False):
+        if node is other:
+            common += min(count, other_count)
+        if (node, count) != (other, other_count):
+            break
+    return common
 
 
 def _attention(

@@ -1,6 +1,5 @@
 """Answers reads with a model in this process: prompts become tokens, and tokens become branches for the engine."""
 
-import hashlib
 import math
 import threading
 import time
@@ -11,9 +10,9 @@ from typing import TYPE_CHECKING, Self
 
 from sayso.answers import Reading, Usage
 from sayso.errors import InvalidRequestError, located
-from sayso.local.encoding import ChatEncoder, EncodedPrompt
+from sayso.local.encoding import EncodedPrompt
 from sayso.local.engine import Engine
-from sayso.local.files import loading, model_folder
+from sayso.local.files import config_digest, loading, model_folder
 from sayso.local.generation import Draft, generate
 from sayso.local.labels import LabelTree, label_tree
 from sayso.local.trie import Tokens, trie_size
@@ -37,25 +36,20 @@ class LocalBackend:
         folder = model_folder(self.name, settings.revision)
         with loading(self.name):
             # torch takes seconds to import, and a mistyped name need not wait for it.
-            from sayso.local.loading import load_model, pick_device, pick_dtype
+            from sayso.local.loading import load_model
 
-            device = pick_device(settings.device)
-            loaded = load_model(folder, device, pick_dtype(settings.precision, device))
-            max_tokens = min(loaded.context_tokens, settings.max_prompt_tokens)
-            # Packed keys and values can be cut anywhere later on. A snapshot has to be taken in the right place.
-            self.encoder = ChatEncoder(
-                loaded.tokenizer, max_tokens, finds_seams=not loaded.runner.packs, wants_parts=loaded.vision is not None
-            )
-        self.config_digest = hashlib.sha256((folder / "config.json").read_bytes()).hexdigest()
+            loaded = load_model(folder, settings)
+        self.config_digest = config_digest(folder)
+        self.encoder = loaded.encoder
         self.vision = loaded.vision
-        self._device = device
+        self._device = loaded.device
         self._settings = settings
         self._embedder: Embedder | None = None
         self._loading_embedder = threading.Lock()
         self.label_tree: Callable[[str, tuple[tuple[str, ...], ...], bool], LabelTree]
         self.label_tree = lru_cache(maxsize=1024)(partial(label_tree, self.encoder))
         self._usual_ending = lru_cache(maxsize=16)(self.encoder.usual_ending)
-        step_tokens = settings.step_tokens or _STEP_TOKENS[device.type]
+        step_tokens = settings.step_tokens or _STEP_TOKENS[loaded.device.type]
         self.useful_concurrency = max(8, step_tokens // _TOKENS_OF_A_SHORT_STATE)
         self.engine = Engine(loaded.runner, settings.cache_bytes, step_tokens)
 

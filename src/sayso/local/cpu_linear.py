@@ -1,4 +1,6 @@
-"""Float32 matrix products on a CPU, from weights that stay in the 16 bits that their checkpoint has."""
+"""Float32 matrix products on a CPU. With the weights on the left, a short one is up to half as fast again."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -6,23 +8,22 @@ from torch import Tensor, nn
 # The kernels are much slower on the rows left over after a multiple of this.
 ROW_MULTIPLE = 8
 # A widened tile is used while it is still in the processor's cache.
-_TILE_ELEMENTS = 2**22
+_TILE_ELEMENTS = 2**20
+_FEW_ROWS = 64
 
 
 class CpuLinear(nn.Module):
-    """Widening is exact, so this gives what a float32 copy of the weights would, in half the memory."""
+    """The weights stay as narrow as they come. Widening is exact, so this gives what a float32 copy of them would."""
 
-    def __init__(self, linear: nn.Linear, scratch: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None, scratch: Tensor) -> None:
         super().__init__()
-        self.weight = linear.weight
-        self.bias = None if linear.bias is None else linear.bias.detach().float()[:, None]
-        tile_rows = max(1, len(scratch) // linear.in_features)
-        self._tiles = [
-            (tile, scratch[: tile.numel()].view(tile.shape)) for tile in linear.weight.detach().split(tile_rows)
-        ]
+        self.weight = weight.detach()
+        self.bias = None if bias is None else bias.detach().float()
+        tiles = -(-weight.numel() // len(scratch))
+        tile_rows = min(-(-len(weight) // tiles), len(scratch) // weight.shape[1])
+        self._tiles = [(tile, scratch[: tile.numel()].view(tile.shape)) for tile in self.weight.split(tile_rows)]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        # With the weights on the left, the product for a short step is up to half as fast again.
         columns = inputs.reshape(-1, inputs.shape[-1]).T
         outputs = columns.new_empty(len(self.weight), columns.shape[1])
         row = 0
@@ -31,17 +32,40 @@ class CpuLinear(nn.Module):
             torch.mm(weights, columns, out=outputs[row : row + len(tile)])
             row += len(tile)
         if self.bias is not None:
-            outputs += self.bias
+            outputs += self.bias[:, None]
         return outputs.T.view(*inputs.shape[:-1], len(outputs))
+
+
+class ShortInputLinear(nn.Module):
+    """A float32 layer that gets few rows as often as many, as an embedder's do. Safe to share between threads."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        if len(rows) > _FEW_ROWS:
+            return nn.functional.linear(inputs, self.weight, self.bias)
+        columns = self.weight @ nn.functional.pad(rows, (0, 0, 0, -len(rows) % ROW_MULTIPLE)).T
+        outputs = columns.T[: len(rows)].contiguous().view(*inputs.shape[:-1], -1)
+        return outputs if self.bias is None else outputs.add_(self.bias)
+
+
+def swap_linears(model: nn.Module, swap: Callable[[nn.Linear], nn.Module]) -> None:
+    for parent in list(model.modules()):
+        for name, child in parent.named_children():
+            if type(child) is nn.Linear:
+                setattr(parent, name, swap(child))
+
+
+def new_scratch() -> Tensor:
+    return torch.empty(_TILE_ELEMENTS)
 
 
 def compute_in_float32(model: nn.Module, decoder: nn.Module) -> None:
     """Swap the linear layers of `decoder`, and widen the rest of `model`. One thread at a time may then run it."""
-    scratch = torch.empty(_TILE_ELEMENTS)
-    for parent in list(decoder.modules()):
-        for name, child in parent.named_children():
-            if type(child) is nn.Linear:
-                setattr(parent, name, CpuLinear(child, scratch))
-    for module in model.modules():
-        for parameter in () if isinstance(module, CpuLinear) else module.parameters(recurse=False):
-            parameter.data = parameter.data.float()
+    scratch = new_scratch()
+    swap_linears(decoder, lambda linear: CpuLinear(linear.weight, linear.bias, scratch))
+    for parameter in model.parameters():
+        parameter.data = parameter.data.float()

@@ -12,8 +12,10 @@ from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
 from sayso.errors import PromptTooLongError
+from sayso.local.cpu_linear import ShortInputLinear, swap_linears
 from sayso.local.encoding import refuse_huge
 from sayso.local.files import loading, model_folder
+from sayso.local.host import keep_freed_memory, release_helper_threads
 from sayso.local.loading import quietly
 
 _WINDOW_TOKENS = 256
@@ -31,7 +33,11 @@ class Embedder:
         with loading(name), quietly():
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, split_special_tokens=True)
             model: Any = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
+        if device.type == "cpu":
+            swap_linears(model, ShortInputLinear)
         self._model = model.to(device).eval()
+        keep_freed_memory()
+        release_helper_threads()
         self._max_tokens = max_tokens
         self._tokenizing = threading.Lock()
         self._candidate_vectors = lru_cache(maxsize=64)(self._embed_candidates)
@@ -42,6 +48,7 @@ class Embedder:
         # What all the candidates have in common says nothing about which one fits.
         centre = vectors.mean(dim=0)
         cosines = normalize(self._embed(self._windows(text)) - centre) @ normalize(vectors - centre).T
+        release_helper_threads()
         return cosines.amax(dim=0).tolist()
 
     def prepare(self, text: str) -> "Windows":

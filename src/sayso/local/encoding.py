@@ -3,8 +3,10 @@
 import json
 import re
 import secrets
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -88,6 +90,12 @@ class ChatEncoder:
         before_seams = [aliased.rpartition(seam)[0].rstrip() for seam in prompt.seams if seam and self._finds_seams]
         seams = sorted(shared_length(before, tokens) for before in self.tokenize(before_seams))
         return EncodedPrompt(text, tokens, ending, tuple(seams))
+
+    def sample_tokens(self, prompt: Prompt) -> Tokens:
+        """For a prompt of sayso's own, to which the caller's limit on length does not apply."""
+        unlimited = copy(self)
+        unlimited._max_tokens = sys.maxsize
+        return unlimited.encode(prompt).tokens
 
     def usual_ending(self, prefill: str) -> str:
         return self.encode(Prompt(_PROBE_TURNS, prefill)).ending

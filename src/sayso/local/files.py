@@ -1,5 +1,7 @@
 """Finds a model's files: in a folder, in the Hugging Face cache, or on the Hub."""
 
+import gc
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -18,7 +20,7 @@ from huggingface_hub.errors import (
 from sayso.errors import ModelLoadError, SaysoError, first_line
 
 # Pickled weights and the repository's own code are left out: loading either would run it.
-MODEL_SUFFIXES = (".json", ".safetensors", ".jinja", ".txt", ".model")
+_MODEL_SUFFIXES = (".json", ".safetensors", ".jinja", ".txt", ".model")
 _UNWANTED = ["*/*", "consolidated*"]
 
 
@@ -35,15 +37,32 @@ def model_folder(name: str, revision: str | None = None) -> Path:
     return folder
 
 
+def config_digest(folder: Path) -> str:
+    """Tells a model that has been measured: a copy in a folder matches, and a fine-tuned model does not."""
+    return hashlib.sha256((folder / "config.json").read_bytes()).hexdigest()
+
+
+def file_stamps(folder: Path) -> list[tuple[str, int, int]]:
+    """Changes whenever one of the model's files is written."""
+    files = [(path.name, path.stat()) for path in sorted(folder.iterdir()) if path.suffix in _MODEL_SUFFIXES]
+    return [(name, status.st_size, status.st_mtime_ns) for name, status in files]
+
+
 @contextmanager
 def loading(name: str) -> Iterator[None]:
     """Files from anywhere can make the libraries fail in any way. Whatever the way, give one line with the name."""
+    # Importing torch and transformers makes a million objects, and the collector would walk them again and again.
+    was_collecting = gc.isenabled()
+    gc.disable()
     try:
         yield
     except SaysoError:
         raise
     except Exception as error:
         raise ModelLoadError(f"cannot load the model {name!r}: {first_line(error)}") from error
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _holds_model(folder: Path) -> bool:
@@ -58,7 +77,7 @@ def _from_hub(name: str, revision: str | None) -> Path:
             snapshot_download(
                 name,
                 revision=revision,
-                allow_patterns=[f"*{suffix}" for suffix in MODEL_SUFFIXES],
+                allow_patterns=[f"*{suffix}" for suffix in _MODEL_SUFFIXES],
                 ignore_patterns=_UNWANTED,
                 local_files_only=local_files_only,
             )

@@ -8,9 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from sayso.local.encoding import ChatEncoder
 from sayso.local.files import loading
-from sayso.local.loading import load_model, pick_device, pick_dtype
+from sayso.local.loading import load_model
 from sayso.local.trie import Node, Tokens, shared_length
 from sayso.reads import Prompt
 from sayso.settings import Settings
@@ -30,16 +29,12 @@ class HiddenStates:
         self._wording = instruction, before_state, prefill
         self._layer_outputs: list[Tensor] = []
         with loading(settings.model):
-            device = pick_device(settings.device)
-            loaded = load_model(folder, device, pick_dtype(settings.precision, device))
-            max_tokens = min(loaded.context_tokens, settings.max_prompt_tokens)
-            self._encoder = ChatEncoder(loaded.tokenizer, max_tokens, wants_parts=loaded.vision is not None)
-            layers = next(module for module in loaded.decoder.modules() if isinstance(module, nn.ModuleList))
-            del layers[max(depths) :]
+            loaded = load_model(folder, settings, max(depths))
             for depth in depths:
-                layers[depth - 1].register_forward_hook(self._keep_output)
+                loaded.layers[depth - 1].register_forward_hook(self._keep_output)
+        self._encoder = loaded.encoder
         self._runner = loaded.runner
-        self._step_tokens = settings.step_tokens or _STEP_TOKENS[device.type]
+        self._step_tokens = settings.step_tokens or _STEP_TOKENS[loaded.device.type]
         one, other = self.prepare("a"), self.prepare("1")
         # The last token that these share may still merge with another state's first.
         self._opening = Node(one[: shared_length(one, other) - 1], parent=Node(()))

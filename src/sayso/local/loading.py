@@ -10,54 +10,45 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
+from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 from transformers.utils import logging as transformers_logging
 
 from sayso.errors import InvalidRequestError, quote
 from sayso.local import architectures
 from sayso.local.cpu_linear import compute_in_float32
+from sayso.local.encoding import ChatEncoder
+from sayso.local.host import keep_freed_memory, release_helper_threads
+from sayso.local.int8.conversion import compute_in_int8
 from sayso.local.packed import PackedRunner
+from sayso.local.precision import DTYPES, pick_device, pick_precision
 from sayso.local.snapshot import SnapshotRunner
 from sayso.local.vision import Vision
 from sayso.local.work import Runner
-from sayso.settings import Precision
-
-DTYPES: dict[Precision, torch.dtype] = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+from sayso.settings import Settings
 
 
 @dataclass(frozen=True)
 class LoadedModel:
     runner: Runner
-    decoder: Any
-    tokenizer: Any
-    context_tokens: int
+    layers: nn.ModuleList
+    encoder: ChatEncoder
+    device: torch.device
     vision: Vision | None
 
 
-def pick_device(name: str) -> torch.device:
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": 1}
-    present = [kind for kind, count in counts.items() if count]
-    kind, _, index = (present[0] if name == "auto" else name).partition(":")
-    if kind not in present or (index and not (index.isdecimal() and int(index) < counts[kind])):
-        raise InvalidRequestError(
-            f"got {quote(name)}, which this machine does not have. Use 'auto' or one of {present}.", ("device",)
-        )
-    return torch.device(kind, int(index)) if index else torch.device(kind)
-
-
-def pick_dtype(precision: Precision, device: torch.device) -> torch.dtype:
-    """Most CPUs emulate bfloat16, many times slower than float32. Float16 overflows in some models."""
-    if precision != "auto":
-        return DTYPES[precision]
-    native = device.type == "mps" or (device.type == "cuda" and torch.cuda.get_device_capability(device)[0] >= 8)
-    return torch.bfloat16 if native else torch.float32
-
-
-def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> LoadedModel:
+def load_model(folder: Path, settings: Settings, depth: int | None = None) -> LoadedModel:
+    """With a `depth`, the model ends at that layer, and the output of every layer is right at every token."""
+    device = pick_device(settings.device, settings.precision)
+    precision = pick_precision(settings.precision, device, folder)
+    dtype = DTYPES[precision]
     with quietly():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         packs = architectures.can_pack(config)
+        if precision == "int8" and not packs:
+            problem = f"got 'int8', which sayso does not have for the architecture {quote(config.model_type)}."
+            raise InvalidRequestError(f"{problem} Use 'auto'.", ("precision",))
         has_vision = config.model_type in architectures.VISION_MODEL_TYPES
         weights = partial(_weights, AutoModelForImageTextToText if has_vision else AutoModelForCausalLM, folder)
         if packs and device.type == "cpu" and dtype == torch.float32:
@@ -67,9 +58,19 @@ def load_model(folder: Path, device: torch.device, dtype: torch.dtype) -> Loaded
         vision = _vision(model, folder, tokenizer) if has_vision and packs else None
         if not tokenizer.chat_template:
             raise ValueError("it has no chat template. Use an instruction-tuned model.")
-        runner = PackedRunner(model, dtype, vision) if packs else SnapshotRunner(model, dtype)
-    context_tokens = architectures.context_tokens(config.get_text_config())
-    return LoadedModel(runner, model.get_decoder(), tokenizer, context_tokens, vision)
+        max_tokens = min(architectures.context_tokens(config.get_text_config()), settings.max_prompt_tokens)
+        # Packed keys and values can be cut anywhere later on. A snapshot has to be taken in the right place.
+        encoder = ChatEncoder(tokenizer, max_tokens, finds_seams=not packs, wants_parts=vision is not None)
+        opening = compute_in_int8(model, folder, encoder, depth) if precision == "int8" else None
+        runner = PackedRunner(model, dtype, vision, opening) if packs else SnapshotRunner(model, dtype)
+    layers = next(module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList))
+    if depth:
+        del layers[depth:]
+    elif isinstance(runner, PackedRunner):
+        runner.shorten_last_layer()
+    keep_freed_memory()
+    release_helper_threads()
+    return LoadedModel(runner, layers, encoder, device, vision)
 
 
 def _cpu_model(weights: Callable[[torch.dtype], Any], stored: torch.dtype) -> Any:

@@ -9,7 +9,9 @@ from torch.nn.functional import linear
 
 from sayso.local import architectures
 from sayso.local.attention import IMPLEMENTATION, PackedStep
+from sayso.local.blocks import ALIGNED_ROWS
 from sayso.local.cpu_linear import ROW_MULTIPLE
+from sayso.local.last_layer import LastLayer
 from sayso.local.trie import Node
 from sayso.local.vision import Vision
 from sayso.local.work import Branch, BranchLogits, Computed
@@ -20,22 +22,35 @@ class PackedRunner:
 
     packs = True
 
-    def __init__(self, model: Any, dtype: torch.dtype, vision: Vision | None) -> None:
+    def __init__(self, model: Any, dtype: torch.dtype, vision: Vision | None, opening: Node | None = None) -> None:
+        """An int8 model comes with its `opening`, computed in float32."""
         self._decoder = model.get_decoder()
         self._decoder.set_attn_implementation(IMPLEMENTATION)
         self._config = model.config
         self._vision = vision
+        self._opening = opening
+        self._row_multiple = ALIGNED_ROWS if opening else ROW_MULTIPLE
+        self._last_layer: LastLayer | None = None
         self._head = model.get_output_embeddings()
         self.bytes_per_token = architectures.bytes_per_token(self._decoder.config, dtype.itemsize)
         self.cacheable_tokens = architectures.cacheable_tokens(self._decoder.config)
 
+    def shorten_last_layer(self) -> None:
+        """From now on, the last layer's output is right only at the last token of each node."""
+        self._last_layer = LastLayer(self._decoder.layers[-1])
+
     @torch.inference_mode()
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
-        step = PackedStep(nodes, self._decoder.config.num_hidden_layers, abandoned)
-        filler = [0] * (-step.rows % ROW_MULTIPLE)
+        # Rounding to int8 would blow a difference in the last bit up into one that shows, so its steps are aligned.
+        step = PackedStep(nodes, len(self._decoder.layers), abandoned, self._opening is not None, self._opening)
+        filler = [0] * (-step.rows % self._row_multiple)
         tokens = [token for node in nodes for token in node.tokens] + filler
         positions = [position for node in nodes for position in range(node.start, node.end)] + filler
         device = self._decoder.device
+        if self._last_layer:
+            step.shortened_layer = len(self._decoder.layers) - 1
+            repeats = step.last_rows[:1] * (-len(step.last_rows) % self._row_multiple)
+            self._last_layer.rows = torch.tensor(step.last_rows + repeats, device=device)
         if self._vision:
             inputs = {"inputs_embeds": self._vision.embed(tokens)[None]}
         else:
@@ -46,9 +61,9 @@ class PackedRunner:
         return [
             Computed(
                 memory=None if node.parent is None else step.memory(node),
-                output=hidden.last_hidden_state[0, first_row + len(node.tokens) - 1].to(torch.float32, copy=True),
+                output=hidden.last_hidden_state[0, last_row].to(torch.float32, copy=True),
             )
-            for node, first_row in step.first_rows.items()
+            for node, last_row in zip(nodes, step.last_rows, strict=True)
         ]
 
     @torch.inference_mode()
