@@ -4,10 +4,9 @@ python -m benchmarks.accuracy DATA_FOLDER [--model NAME] [--prompt NAME] [--rows
 """
 
 import argparse
-from itertools import chain, zip_longest
 from pathlib import Path
 
-from benchmarks.data import SETS, read_rows
+from benchmarks.data import SETS, balanced_examples, read_rows
 from sayso import evaluate
 
 
@@ -21,18 +20,6 @@ def reversed_row(row):
             criteria, labels[key] = criteria[::-1], len(criteria) - 1 - labels[key]
         questions[key] = question | {"criteria": criteria}
     return row | {"questions": questions, "labels": labels}
-
-
-def balanced_examples(data, name):
-    """About six for each question, with its answers taking turns, from the end of the training rows."""
-    rows, examples = read_rows(data, name, "train")[::-1], {}
-    for key in rows[0]["questions"]:
-        by_answer = {}
-        for row in rows:
-            by_answer.setdefault(row["labels"][key], []).append({"state": row["state"], "answer": row["labels"][key]})
-        count = 6 if len(by_answer) in (2, 3) or len(by_answer) > 6 else len(by_answer)
-        examples[key] = [example for example in chain(*zip_longest(*by_answer.values())) if example][:count]
-    return examples
 
 
 def changed_answers(forward, backward):
@@ -49,6 +36,7 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("--model")
     parser.add_argument("--prompt")
+    parser.add_argument("--precision")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--split", choices=["train", "test"], default="test")
     parser.add_argument("--rows", type=int, help="default: 150, and 50 of NLU++")
@@ -56,7 +44,7 @@ def main():
     change.add_argument("--reverse", action="store_true", help="reverse every list, and count the changed answers")
     change.add_argument("--examples", action="store_true", help="give each question a few training rows")
     arguments = parser.parse_args()
-    options = {"model": arguments.model, "prompt": arguments.prompt}
+    options = {"model": arguments.model, "prompt": arguments.prompt, "precision": arguments.precision}
     print(
         "| Set | Rows | Accuracy | Majority | F1 | AUC | Correlation | ECE | Tokens a row | Seconds a row | Changed |"
     )

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.contenders import load_llm2jev
-from benchmarks.data import SETS, read_rows
+from benchmarks.data import SETS, outcome, sample_rows, shares
 from sayso import InvalidQuestionError, evaluate
 from sayso.evaluation.metrics import measure
 from sayso.evaluation.results import Prediction
@@ -19,11 +19,8 @@ def peer_metrics(peer, rows):
     for number, row in enumerate(rows):
         answers = peer(row["state"], row["questions"])
         for key, question in parse_questions(row["questions"]).items():
-            answer, label = answers[key], row["labels"][key]
-            shares = answer.get("probabilities") or {"true": answer["noul"], "false": 1 - answer["noul"]}
-            outcome = str(label).lower() if isinstance(label, bool) else str(label)
-            ordered = {each: shares[each] for each in outcomes(question)}
-            predictions.append(Prediction(str(number), "", key, question, outcome, ordered))
+            ordered = {each: shares(answers[key])[each] for each in outcomes(question)}
+            predictions.append(Prediction(str(number), "", key, question, outcome(row["labels"][key]), ordered))
     return measure(predictions, seconds=1, tokens=0)
 
 
@@ -41,9 +38,7 @@ def main():
     peer = load_llm2jev(arguments.model)
     print("| Set | sayso | Prompt v1 | llm2jev |\n|---|---|---|---|")
     for name in SETS:
-        rows = read_rows(arguments.data, name)
-        # JevBench is sorted by kind of task, so its first rows would be no sample of it.
-        rows = rows[:: max(1, len(rows) // arguments.rows) if name == "jevbench" else 1][: arguments.rows]
+        rows = sample_rows(arguments.data, name, arguments.rows)
         cells = []
         for prompt in ("auto", "v1"):
             try:
