@@ -121,6 +121,10 @@ def test_longrope_runs_uncached_past_its_switch_point(make_tiny, model_type):
     for response in responses:
         assert_matches_plain_pass(model, response)
     assert [response.usage.cached_tokens > 0 for response in responses[2:]] == [True, False]
+    if model_type in PACKED_MODEL_TYPES:
+        with SystemOneClient(model=model, precision="int8") as client:
+            for rounded, exact in zip(client.system_one_many(states, QUESTIONS), responses, strict=True):
+                assert probabilities(rounded) == pytest.approx(probabilities(exact), abs=0.05)
 
 
 @pytest.mark.parametrize("stored", [torch.float32, torch.float16])

@@ -13,7 +13,8 @@ from sayso.local import precision
 from sayso.local.cpu_linear import new_scratch
 from sayso.local.files import config_digest
 from sayso.local.int8 import conversion, kernels
-from sayso.local.int8.projection import Int8Projection, round_weights
+from sayso.local.int8.projection import Int8Projection
+from sayso.local.int8.rounding import round_weights
 from tests.models import SMOL, probabilities, save_tiny_model
 from tests.samples import QUESTIONS, TICKET, random_text
 
@@ -30,11 +31,11 @@ def answer(model, precision="int8"):
         return probabilities(client.system_one(TICKET, QUESTIONS))
 
 
-def rounded_at_random(outputs, inputs):
+def rounded_at_random(outputs, inputs, careful=True):
     torch.manual_seed(outputs)
     weight, bias = torch.randn(outputs, inputs), torch.randn(outputs)
-    mean, spread = 3 * torch.randn(inputs), torch.randn(inputs).exp()
-    return weight, bias, mean + spread * torch.randn(1, 12, inputs), round_weights(weight, bias, mean, spread**2)
+    rows = 3 * torch.randn(inputs) + torch.randn(inputs).exp() * torch.randn(1, 112, inputs)
+    return weight, bias, rows, round_weights(weight, bias, rows[0, :100], careful)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -48,13 +49,22 @@ def test_no_kernel_overflows_on_the_largest_inputs(kernel, shape):
 
 
 @pytest.mark.parametrize("shape", [(64, 96), (40, 2048), (24, 30)])
-def test_a_projection_is_close_and_a_huge_row_affects_no_other(shape):
-    weight, bias, inputs, rounded = rounded_at_random(*shape)
+@pytest.mark.parametrize("careful", [False, True])
+def test_a_projection_is_close_and_a_huge_row_affects_no_other(shape, careful):
+    weight, bias, inputs, rounded = rounded_at_random(*shape, careful)
     projection = Int8Projection(rounded, new_scratch())
     got, exact = projection(inputs), inputs @ weight.T + bias
     assert (got - exact).norm() < 0.01 * exact.norm()
     inputs[0, 0] *= 1e6
     assert torch.equal(projection(inputs)[0, 1:], got[0, 1:])
+
+
+def test_careful_rounding_loses_less_on_the_sample():
+    def loss(careful):
+        weight, bias, inputs, rounded = rounded_at_random(64, 1024, careful)
+        return (Int8Projection(rounded, new_scratch())(inputs) - inputs @ weight.T - bias)[0, :100].norm()
+
+    assert loss(careful=True) < 0.85 * loss(careful=False)
 
 
 def test_a_real_model_is_close_to_float32_and_the_same_in_any_company(smol):

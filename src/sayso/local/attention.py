@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from sayso.local.blocks import ALIGNED_ROWS, Block, plan_blocks
+from sayso.local.blocks import ALIGNED_ROWS, Block, masks, plan_blocks
 from sayso.local.trie import Node, shared_length
 from sayso.local.work import StepAbandonedError
 
@@ -53,6 +53,7 @@ class PackedStep:
         self._known = self._stretches_of(opening) if opening else []
         self._keys_values = self._queries = self._output = torch.empty(0)
         self._calls: list[_Call] = []
+        self._masks: dict[int | None, list[Tensor]] = {}
 
     def memory(self, node: Node) -> Tensor:
         """A copy, so that evicting the node frees exactly its own bytes."""
@@ -70,11 +71,12 @@ class PackedStep:
             self._keys_values[kept].narrow(2, first_row, known.shape[3]).copy_(known[layer])
         self._queries.copy_(query)
         window = options.get("sliding_window")
-        for call in self._calls:
+        if window not in self._masks:
+            self._masks[window] = masks([call.block for call in self._calls], window, query)
+        for call, mask in zip(self._calls, self._masks[window], strict=True):
             torch.cat([piece[kept] for piece in call.fresh], dim=2, out=call.room)
             if layer == self.shortened_layer and not call.block.ends_a_node:
                 continue
-            mask = call.block.mask(window, query)
             call.output.copy_(_attention(call.queries, call.keys, call.values, mask, **options))
         return self._output
 
@@ -145,6 +147,7 @@ def _attention(
     **_: Any,
 ) -> Tensor:
     if softcap is None and s_aux is None:
+        mask = mask if mask.is_cpu else mask.clone()  # A GPU's kernels need it to start at an aligned address.
         return scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scaling, enable_gqa=True)
     # The fused kernels know neither soft caps nor attention sinks.
     key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value))

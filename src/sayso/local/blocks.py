@@ -1,6 +1,6 @@
 """Cuts a step's rows into blocks, each of which takes one attention call. It holds no keys and no values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -27,7 +27,6 @@ class Block:
     rows: int = 0
     queries: list[tuple[Node, range]] = field(default_factory=list)
     seen: dict[Node, int] = field(default_factory=dict)
-    masks: dict[int | None, Tensor] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -40,26 +39,6 @@ class Block:
     @property
     def ends_a_node(self) -> bool:
         return any(positions.stop == node.end for node, positions in self.queries)
-
-    def mask(self, window: int | None, like: Tensor) -> Tensor:
-        if window not in self.masks:
-            visible = self._visible(window)
-            mask = torch.zeros(self.shape, dtype=like.dtype)
-            mask[: self.rows] = -torch.inf
-            mask[: self.rows, : visible.shape[1]].masked_fill_(visible, 0)
-            self.masks[window] = mask.to(like.device)
-        return self.masks[window]
-
-    def _visible(self, window: int | None) -> Tensor:
-        query_at = torch.tensor([position for _, positions in self.queries for position in positions])[:, None]
-        key_at = torch.cat([torch.arange(node.start, node.start + count) for node, count in self.seen.items()])
-        visible = key_at <= query_at
-        if len(self.queries) > 1:
-            lineages = [set(node.lineage()) for node, _ in self.queries]
-            related = torch.tensor([[node in lineage for node in self.seen] for lineage in lineages])
-            related = related.repeat_interleave(torch.tensor(list(self.seen.values())), dim=1)
-            visible &= related.repeat_interleave(torch.tensor([len(positions) for _, positions in self.queries]), dim=0)
-        return visible if window is None else visible & (key_at > query_at - window)
 
 
 def plan_blocks(first_rows: Mapping[Node, int], aligned: bool) -> list[Block]:
@@ -90,3 +69,38 @@ def _cheaper_together(block: Block, rows: int, seen: dict[Node, int]) -> bool:
     apart = block.rows * sum(block.seen.values()) + rows * sum(seen.values()) + _CALL_COST_IN_PAIRS
     together = (block.rows + rows) * sum((block.seen | seen).values())
     return block.rows + rows <= _BLOCK_ROWS and together <= apart
+
+
+def masks(blocks: Sequence[Block], window: int | None, like: Tensor) -> list[Tensor]:
+    """A block of one node sees its keys in the order of their positions, so all such masks are views of one."""
+    latest = max(block.queries[0][1].start for block in blocks)
+    query_at = latest + torch.arange(max(block.shape[0] for block in blocks))
+    causal = _additive(_in_reach(query_at, torch.arange(latest + _BLOCK_ROWS), window), like)
+
+    def mask(block: Block) -> Tensor:
+        if len(block.queries) > 1:
+            return _additive(_visible(block, window), like)
+        rows, keys = block.shape
+        return causal[:rows].narrow(1, latest - block.queries[0][1].start, keys)
+
+    return list(map(mask, blocks))
+
+
+def _visible(block: Block, window: int | None) -> Tensor:
+    lineages = [set(node.lineage()) for node, _ in block.queries]
+    related = torch.tensor([[node in lineage for node in block.seen] for lineage in lineages])
+    related = related.repeat_interleave(torch.tensor(list(block.seen.values())), dim=1)
+    related = related.repeat_interleave(torch.tensor([len(positions) for _, positions in block.queries]), dim=0)
+    query_at = torch.tensor([position for _, positions in block.queries for position in positions])
+    key_at = torch.cat([torch.arange(node.start, node.start + count) for node, count in block.seen.items()])
+    return related & _in_reach(query_at, key_at, window)
+
+
+def _in_reach(query_at: Tensor, key_at: Tensor, window: int | None) -> Tensor:
+    earlier = key_at <= query_at[:, None]
+    return earlier if window is None else earlier & (key_at > query_at[:, None] - window)
+
+
+def _additive(visible: Tensor, like: Tensor) -> Tensor:
+    mask = torch.zeros(visible.shape, dtype=like.dtype).masked_fill_(~visible, -torch.inf)
+    return mask.to(like.device)

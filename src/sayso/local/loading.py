@@ -16,7 +16,7 @@ from transformers.utils import logging as transformers_logging
 
 from sayso.errors import InvalidRequestError, quote
 from sayso.local import architectures
-from sayso.local.cpu_linear import compute_in_float32
+from sayso.local.cpu_linear import ShortInputLinear, compute_in_float32, swap_linears
 from sayso.local.encoding import ChatEncoder
 from sayso.local.host import keep_freed_memory, release_helper_threads
 from sayso.local.int8.conversion import compute_in_int8
@@ -55,6 +55,8 @@ def load_model(folder: Path, settings: Settings, depth: int | None = None) -> Lo
             model = _cpu_model(weights, _stored_dtype(folder))
         else:
             model = weights(dtype).to(device)
+            if device.type == "cpu" and dtype == torch.float32:
+                swap_linears(model, ShortInputLinear)
         vision = _vision(model, folder, tokenizer) if has_vision and packs else None
         if not tokenizer.chat_template:
             raise ValueError("it has no chat template. Use an instruction-tuned model.")

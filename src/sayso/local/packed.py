@@ -41,8 +41,9 @@ class PackedRunner:
 
     @torch.inference_mode()
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
+        opening = self._opening if nodes[0].end <= self.cacheable_tokens else None
         # Rounding to int8 would blow a difference in the last bit up into one that shows, so its steps are aligned.
-        step = PackedStep(nodes, len(self._decoder.layers), abandoned, self._opening is not None, self._opening)
+        step = PackedStep(nodes, len(self._decoder.layers), abandoned, self._opening is not None, opening)
         filler = [0] * (-step.rows % self._row_multiple)
         tokens = [token for node in nodes for token in node.tokens] + filler
         positions = [position for node in nodes for position in range(node.start, node.end)] + filler

@@ -1,6 +1,8 @@
 """Swaps a float32 model's large linear layers for int8 ones."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,8 @@ from torch import Tensor, nn
 
 from sayso.local.cpu_linear import CpuLinear, new_scratch
 from sayso.local.encoding import ChatEncoder
-from sayso.local.int8.projection import Int8Projection, Rounded, round_weights
+from sayso.local.int8.projection import Int8Projection
+from sayso.local.int8.rounding import Rounded, round_weights
 from sayso.local.int8.sample import SAMPLE
 from sayso.local.int8.storage import stored_tensors
 from sayso.local.packed import PackedRunner
@@ -29,6 +32,22 @@ _GROUPS = (
 )
 # Most heads park their attention on a prompt's first tokens, so an error there is an error everywhere.
 _OPENING_TOKENS = 24
+# An error in the later layers hardly moves an answer.
+_SENSITIVE_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class _Group:
+    layer: int
+    path: str
+    parent: nn.Module
+    names: tuple[str, ...]
+
+    def linears(self) -> list[CpuLinear]:
+        return [getattr(self.parent, name) for name in self.names]
+
+    def tensor_names(self) -> list[str]:
+        return [f"{self.layer}.{self.path}.{self.names[0]}.{field}" for field in Rounded._fields]
 
 
 @torch.inference_mode()
@@ -36,46 +55,44 @@ def compute_in_int8(model: Any, folder: Path, encoder: ChatEncoder, depth: int |
     """Converts the first `depth` layers, or all. Returns the usual opening of a prompt, computed in float32."""
     read = stored_tensors(folder, lambda: _convert(model, encoder.sample_tokens(SAMPLE)))
     scratch = new_scratch()
-    for key, parent, names in _groups(model.get_decoder().layers[:depth]):
-        rounded = Rounded(*read([f"{key}.{field}" for field in Rounded._fields]))
-        shared = _Shared(Int8Projection(rounded, scratch), [len(getattr(parent, name).weight) for name in names])
-        for index, name in enumerate(names):
-            setattr(parent, name, _Part(shared, index) if len(names) > 1 else shared.projection)
+    for group in _groups(model.get_decoder().layers[:depth]):
+        projection = Int8Projection(Rounded(*read(group.tensor_names())), scratch)
+        shared = _Shared(projection, [len(linear.weight) for linear in group.linears()])
+        for index, name in enumerate(group.names):
+            setattr(group.parent, name, _Part(shared, index) if len(group.names) > 1 else projection)
     tokens, memory = read(["opening.tokens", "opening.memory"])
     return Node(tuple(tokens.tolist()), memory=memory)
 
 
-def _groups(layers: Sequence[nn.Module]) -> Iterator[tuple[str, nn.Module, tuple[str, ...]]]:
+def _groups(layers: Sequence[nn.Module]) -> Iterator[_Group]:
     for index, layer in enumerate(layers):
         for path, parent in list(layer.named_modules()):
             for names in _GROUPS:
                 if all(isinstance(getattr(parent, name, None), CpuLinear) for name in names):
-                    yield f"{index}.{path}.{names[0]}", parent, names
+                    yield _Group(index, path, parent, names)
 
 
 def _convert(model: Any, sample: Tokens) -> dict[str, Tensor]:
-    groups = {
-        key: [getattr(parent, name) for name in names] for key, parent, names in _groups(model.get_decoder().layers)
-    }
-    moments: dict[str, tuple[Tensor, Tensor]] = {}
-
-    def measure(key: str, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        moments[key] = torch.var_mean(inputs[0][0, _OPENING_TOKENS : len(sample)], dim=0)
-
-    hooks = [linears[0].register_forward_pre_hook(partial(measure, key)) for key, linears in groups.items()]
+    """Each group is rounded as the sample passes through it, in float32."""
+    runner = PackedRunner(model, torch.float32, None)
     opening = Node(sample[:_OPENING_TOKENS], Node(()))
     rest = Node(sample[_OPENING_TOKENS:], opening, opening.end)
-    computed, _ = PackedRunner(model, torch.float32, None).run([opening, rest], abandoned=lambda: False)
-    for hook in hooks:
-        hook.remove()
-    assert isinstance(computed.memory, Tensor)
-    tensors = {"opening.tokens": torch.tensor(opening.tokens), "opening.memory": computed.memory}
-    for key, linears in groups.items():
-        weight = torch.cat([linear.weight for linear in linears])
+    opening.memory = runner.run([opening], abandoned=lambda: False)[0].memory
+    tensors = {"opening.tokens": torch.tensor(opening.tokens), "opening.memory": opening.memory}
+    layers = model.get_decoder().layers
+
+    def round_group(group: _Group, module: nn.Module, inputs: tuple[Tensor]) -> None:
+        linears = group.linears()
+        weight = torch.cat([linear.weight for linear in linears]) if len(linears) > 1 else linears[0].weight
         bias = torch.cat([torch.zeros(len(each.weight)) if each.bias is None else each.bias for each in linears])
-        variance, mean = moments[key]
-        rounded = round_weights(weight, bias, mean, variance)
-        tensors |= {f"{key}.{field}": tensor for field, tensor in rounded._asdict().items()}
+        careful = group.layer < _SENSITIVE_SHARE * len(layers)
+        rounded = round_weights(weight, bias, inputs[0][0, : len(rest.tokens)].contiguous(), careful)
+        tensors.update(zip(group.tensor_names(), rounded, strict=True))
+
+    with ExitStack() as hooks:
+        for group in _groups(layers):
+            hooks.enter_context(group.linears()[0].register_forward_pre_hook(partial(round_group, group)))
+        runner.run([rest], abandoned=lambda: False)
     return tensors
 
 

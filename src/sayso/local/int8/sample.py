@@ -21,6 +21,10 @@ SAMPLE = Prompt(
         Turn("user", _TEXT),
         Turn("assistant", "Best option: annoyed"),
         Turn("user", "Text: can I change the password myself?\n\nQuestion: Does the message mention a date?"),
+        Turn("assistant", "Answer: No"),
+        Turn("user", "Text: The soup was cold again.\n\nQuestion: Rate the meal.\nOptions: Poor, Fair, Great"),
+        Turn("assistant", "Best option: Poor"),
+        Turn("user", "Text: Hi, we need a room for two nights\n\nQuestion: Is the writer asking for something?"),
     ),
-    "Answer: No",
+    "Answer: Yes",
 )
