@@ -7,16 +7,14 @@ python -m benchmarks.label head FILE --state COLUMN --model NAME --noul QUESTION
 
 import argparse
 import csv
-import os
 import random
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
 
+from benchmarks.processes import command
 from sayso import Distillation, Noul, SystemOneClient, fit, label
 from sayso.labelling.backlog import Item
 from sayso.labelling.distilling import HEAD
@@ -77,12 +75,9 @@ def scale(arguments, states, _, scratch):
     for suffix in arguments.formats:
         for count in (10_000, 100_000):
             data = write_states(scratch / f"in.{suffix}", numbered(states, count))
-            command = [sys.executable, "-m", "sayso", "label", data, "--fitted", arguments.fitted]
-            command += ["-o", scratch / f"out.{suffix}", "--store", scratch / f"{suffix}{count}.sqlite"]
-            process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            seconds, (_, status, usage) = timed(os.wait4, process.pid, 0)
-            assert status == 0
-            print(f"| {suffix} | {count:,} | {seconds:.1f} | {usage.ru_maxrss * 1024 / 1e6:.0f} |", flush=True)
+            places = ["-o", scratch / f"out.{suffix}", "--store", scratch / f"{suffix}{count}.sqlite"]
+            seconds, memory = command("label", data, "--fitted", arguments.fitted, *places)
+            print(f"| {suffix} | {count:,} | {seconds:.1f} | {memory / 1e6:.0f} |", flush=True)
 
 
 def read_answers(path):

@@ -1,10 +1,9 @@
 """The least time that a machine could take: the useful arithmetic of the tokens computed, at its best rate."""
 
-import time
-
 import torch
 from transformers import AutoConfig
 
+from benchmarks.processes import seconds
 from sayso.local.cpu_linear import new_scratch
 from sayso.local.files import model_folder
 from sayso.local.int8.kernels import make_product
@@ -17,12 +16,6 @@ def best_rates():
     integers = rows.abs().to(torch.uint8)
     products = {"float32": lambda: weights @ rows[0].T, "int8": lambda: integer_product(integers)}
     return {name: 2 * 512 * weights.numel() / min(seconds(run) for _ in range(40)) for name, run in products.items()}
-
-
-def seconds(action):
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
 
 
 class WorkCounter:

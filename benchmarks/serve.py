@@ -21,7 +21,8 @@ from tempfile import NamedTemporaryFile
 import psutil
 
 from benchmarks.data import read_rows
-from benchmarks.doors import TEAM, seconds
+from benchmarks.doors import TEAM
+from benchmarks.processes import seconds
 from sayso import SystemOneClient
 
 CALLERS = 16

@@ -107,7 +107,7 @@ def main():
         fitted = Path(stack.enter_context(TemporaryDirectory())) / "banking77.fit"
         if any(workload.fitted for workload in chosen):
             rows = read_rows(arguments.data, "banking77", "train")[:1000]
-            fit(rows, rows[0]["questions"], fitted, model=arguments.model)
+            fit(rows, rows[0]["questions"], fitted, features=["words", "embedder"], model=arguments.model)
         seats = {}
         for name in [*arguments.peers, *PRECISIONS]:
             seat = seats[name] = stack.enter_context(ProcessPoolExecutor(1, get_context("spawn")))
