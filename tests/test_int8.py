@@ -97,11 +97,12 @@ def test_the_weights_are_made_once_and_again_when_the_model_changes(make_tiny, m
     assert [each != file for each in file.parent.iterdir()] == [True]
 
 
-def test_a_cache_that_cannot_be_written_only_costs_time(tiny, monkeypatch, tmp_path):
+def test_a_cache_that_cannot_be_written_only_costs_time(tiny, monkeypatch, tmp_path, caplog):
     expected = answer(tiny)
     (tmp_path / "a file").touch()
     monkeypatch.setenv("SAYSO_CACHE", str(tmp_path / "a file"))
     assert answer(tiny) == expected
+    assert "$SAYSO_CACHE" in caplog.text
 
 
 def test_a_small_limit_on_prompts_does_not_refuse_the_sample(tiny):

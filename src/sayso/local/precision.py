@@ -16,8 +16,11 @@ DTYPES: dict[Precision, torch.dtype] = {
     "float16": torch.float16,
     "int8": torch.float32,
 }
-# The digests of the models that passed `benchmarks/int8.py`.
-_CHECKED_IN_INT8: set[str] = set()
+# By `config_digest`, the models whose accuracy holds and whose probabilities move no more than under llama.cpp's Q8_0.
+_CHECKED_IN_INT8 = {
+    "9202d328d8368958aab7dad89a8e6aa35c250b3a2eedd2d8850ee0bcceca65f6",  # ibm-granite/granite-3.3-2b-instruct
+    "224f72354f10d617a359cc82ad15a3c96e866b9b2ffadb81997eeea9e88e22ee",  # HuggingFaceTB/SmolLM2-360M-Instruct
+}
 
 
 def pick_device(name: str, precision: Precision = "auto") -> torch.device:

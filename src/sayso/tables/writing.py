@@ -1,9 +1,6 @@
 """Where a table goes, and writing it there whole or not at all."""
 
-import glob
 import os
-import secrets
-import shutil
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +10,7 @@ from pathlib import Path
 from typing import IO, get_args
 
 from sayso.errors import InvalidRequestError, quote, suggest
+from sayso.replacing import replacing
 from sayso.tables.delimited import DELIMITERS, defused, write_delimited
 from sayso.tables.json_lines import write_json_lines
 from sayso.tables.reading import SUFFIXES
@@ -89,7 +87,7 @@ class Destination:
                 yield sys.stdout.buffer
                 sys.stdout.buffer.flush()
             else:
-                with _replacing(self.path.resolve()) as file:
+                with replacing(self.path.resolve()) as staged, staged.open("wb") as file:
                     yield file
         except BrokenPipeError:
             raise  # The reader has seen enough, as `head` does.
@@ -103,20 +101,3 @@ def refuse_overwriting(path: Path, taken: Collection[Path]) -> None:
     for other in taken:
         if path.resolve() == other.resolve() or (path.exists() and other.exists() and path.samefile(other)):
             raise InvalidRequestError(f"writing {path} would overwrite {other}. Choose another path.")
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    for abandoned in path.parent.glob(f".{glob.escape(path.name)}.sayso-*"):
-        abandoned.unlink(missing_ok=True)  # By a process that was killed here.
-    staged = path.with_name(f".{path.name}.sayso-{secrets.token_hex(4)}")
-    try:
-        with staged.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, staged)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        staged.replace(path)
-    finally:
-        staged.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.utils.tqdm import tqdm
 from torch import Tensor, nn
 
 from sayso.local.cpu_linear import CpuLinear, new_scratch
@@ -88,9 +89,12 @@ def _convert(model: Any, sample: Tokens) -> dict[str, Tensor]:
         careful = group.layer < _SENSITIVE_SHARE * len(layers)
         rounded = round_weights(weight, bias, inputs[0][0, : len(rest.tokens)].contiguous(), careful)
         tensors.update(zip(group.tensor_names(), rounded, strict=True))
+        progress.update()
 
-    with ExitStack() as hooks:
-        for group in _groups(layers):
+    groups = list(_groups(layers))
+    progress = tqdm(desc="Making int8 weights, once", total=len(groups), disable=None, leave=False)
+    with progress, ExitStack() as hooks:
+        for group in groups:
             hooks.enter_context(group.linears()[0].register_forward_pre_hook(partial(round_group, group)))
         runner.run([rest], abandoned=lambda: False)
     return tensors

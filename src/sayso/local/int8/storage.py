@@ -1,19 +1,20 @@
 """Keeps a model's int8 weights on disk, since making them takes several times as long as loading them."""
 
-import os
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from sayso.errors import first_line
 from sayso.fingerprints import digest
 from sayso.local.files import file_stamps
+from sayso.replacing import replacing
 from sayso.store import cache_folder
 
 Read = Callable[[Sequence[str]], list[Tensor]]
@@ -29,8 +30,13 @@ def stored_tensors(model: Path, make: Callable[[], dict[str, Tensor]]) -> Read:
     with suppress(OSError, SafetensorError), safe_open(file, "pt"):
         return partial(_read, file)
     tensors = make()
-    with suppress(OSError, SafetensorError):
+    try:
         _write(file, tensors)
+    except (OSError, SafetensorError) as error:
+        remedy = "Each start will make them again, until $SAYSO_CACHE names a folder with room."
+        logging.getLogger("sayso").warning(
+            "Cannot keep the int8 weights in %s: %s. %s", folder, first_line(error), remedy
+        )
     return lambda names: [tensors.pop(name) for name in names]
 
 
@@ -45,6 +51,5 @@ def _write(file: Path, tensors: dict[str, Tensor]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # A private model stays private.
     for outdated in set(file.parent.glob("*.safetensors")) - {file}:
         outdated.unlink()
-    with TemporaryDirectory(dir=file.parent) as staging:
-        save_file(tensors, Path(staging) / file.name)
-        os.replace(Path(staging) / file.name, file)
+    with replacing(file) as staged:
+        save_file(tensors, staged)
