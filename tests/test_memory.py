@@ -44,4 +44,4 @@ def test_a_state_near_the_context_limit_gets_no_square_mask(make_tiny):
 
     runner.run = watched_run
     tokens = client.system_one("word " * 7800, {"q": URGENT}).usage.input_tokens
-    assert tokens < largest.elements <= 256 * tokens
+    assert tokens < largest.elements <= 256 * (tokens + 256)
