@@ -81,18 +81,12 @@ def fit_command(
 def _rates(values: list[str]) -> dict[str, float]:
     rates = {}
     for value in values:
-        answers, _, written = value.strip().rpartition("=")
-        if (rate := parse_rate(written)) is None:
+        if not (match := re.fullmatch(rf"(?:(.+)=)?\s*({_NUMBER})\s*(%?)", value.strip())):
             raise InvalidRequestError(f"--max-error: got {quote(value)}. Write 0.05, 5% or ANSWER=0.01.")
-        if (target := (answers or EVERY_ANSWER).strip()) in rates:
+        if (target := (match[1] or EVERY_ANSWER).strip()) in rates:
             raise InvalidRequestError(f"--max-error: {quote(value)} bounds the same answers as another. Give only one.")
-        rates[target] = rate
+        rates[target] = float(match[2]) / (100 if match[3] else 1)
     return rates
-
-
-def parse_rate(text: str) -> float | None:
-    match = re.fullmatch(rf"({_NUMBER})\s*(%?)", text.strip())
-    return float(match[1]) / (100 if match[2] else 1) if match else None
 
 
 def parse_seconds(budget: str) -> float:

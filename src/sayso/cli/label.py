@@ -1,5 +1,6 @@
 """`sayso label`: a table in, and the same table out with answers."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from sayso.cli import options as shared
-from sayso.cli.fit import FeatureChoice, parse_rate, parse_seconds
+from sayso.cli.fit import FeatureChoice, parse_seconds
 from sayso.errors import BackendError, InvalidRequestError, quote
 from sayso.labelling.cluster import RayCluster
 from sayso.labelling.distilling import DEFAULT_SAMPLE, Distillation
@@ -147,6 +148,6 @@ def _given(flag: str, value: object, prefix: str, **details: Any) -> dict[str, A
 
 
 def _rate(text: str) -> float:
-    if (rate := parse_rate(text)) is None:
+    if not (match := re.fullmatch(r"(\d*\.?\d+)\s*(%?)", text.strip())):
         raise InvalidRequestError(f"--agreement: got {quote(text)}. Write 0.95 or 95%.")
-    return rate
+    return float(match[1]) / (100 if match[2] else 1)
