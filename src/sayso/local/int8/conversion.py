@@ -58,9 +58,12 @@ def compute_in_int8(model: Any, folder: Path, encoder: ChatEncoder, depth: int |
     scratch = new_scratch()
     for group in _groups(model.get_decoder().layers[:depth]):
         projection = Int8Projection(Rounded(*read(group.tensor_names())), scratch)
+        if len(group.names) == 1:
+            setattr(group.parent, group.names[0], projection)
+            continue
         shared = _Shared(projection, [len(linear.weight) for linear in group.linears()])
         for index, name in enumerate(group.names):
-            setattr(group.parent, name, _Part(shared, index) if len(group.names) > 1 else projection)
+            setattr(group.parent, name, _Part(shared, index))
     tokens, memory = read(["opening.tokens", "opening.memory"])
     return Node(tuple(tokens.tolist()), memory=memory)
 
@@ -104,14 +107,14 @@ class _Shared:
     """One product for several layers. The first to be called runs it, and each takes its own columns."""
 
     def __init__(self, projection: Int8Projection, widths: list[int]) -> None:
-        self.projection = projection
+        self._projection = projection
         self._widths = widths
         self._inputs: Tensor | None = None
         self._untaken: dict[int, Tensor] = {}
 
     def take(self, index: int, inputs: Tensor) -> Tensor:
         if inputs is not self._inputs:
-            self._untaken = dict(enumerate(self.projection(inputs).split(self._widths, dim=-1)))
+            self._untaken = dict(enumerate(self._projection(inputs).split(self._widths, dim=-1)))
         columns = self._untaken.pop(index)
         self._inputs = inputs if self._untaken else None
         return columns
