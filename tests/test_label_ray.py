@@ -122,7 +122,10 @@ def test_a_cluster_that_is_not_there_is_reported_at_once(words_fit, tmp_path):  
 
 
 def test_the_cluster_talks_only_on_loopback(cluster):
-    connections = [each for process in cluster.children(recursive=True) for each in process.net_connections()]
+    connections = []
+    for process in cluster.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):  # Idle workers exit at any time.
+            connections += process.net_connections()
     peers = {each.raddr.ip for each in connections if each.raddr}
     assert peers
     assert peers <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
