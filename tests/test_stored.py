@@ -1,0 +1,72 @@
+"""What users stored with a released sayso. Never write these files again: they stand for those that users hold."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from sayso import InvalidRequestError, Review, SystemOneClient, evaluate, fit, label
+from tests.tickets import QUESTIONS
+
+STORED = Path(__file__).parent / "stored"
+FOLDERS = STORED / "format-1"
+LABELLING = STORED / "labelling-1"
+# Another CPU rounds int8 differently.
+TOLERANCES = {"hidden-int8": 0.05, "default-model": 0.05}
+
+
+def json_lines(path):
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def probabilities(answer):
+    return answer.get("probabilities") or {"true": answer["noul"]}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "words",
+        "embedder",
+        "hidden",
+        "hidden-int8",
+        "readout",
+        "readout-v1",
+        "cascade",
+        "certificate",
+        "catch-all",
+        pytest.param("default-model", marks=pytest.mark.slow),
+    ],
+)
+def test_a_folder_of_format_1_gives_its_answers(name):
+    rows = json_lines(FOLDERS / f"{name}.answers.jsonl")
+    with SystemOneClient(fitted=FOLDERS / f"{name}.fit", device="cpu") as client:
+        responses = list(client.system_one_many([row["state"] for row in rows]))
+    for row, response in zip(rows, responses, strict=True):
+        answers = response.model_dump(mode="json")["answers"]
+        assert answers.keys() == row["answers"].keys()
+        for key, stored in row["answers"].items():
+            assert probabilities(answers[key]) == pytest.approx(probabilities(stored), abs=TOLERANCES.get(name, 1e-3))
+            assert answers[key].get("x_accepted") == stored.get("x_accepted")
+
+
+def test_a_corrected_review_file_keeps_every_label(tmp_path):
+    review, rows = LABELLING / "corrected-review.xlsx", json_lines(LABELLING / "corrected-review.rows.jsonl")
+    evaluation = evaluate(review, fitted=FOLDERS / "words.fit")
+    found = [(each.state, each.question_id, each.label) for each in evaluation.predictions]
+    assert found == [(row["state"], key, value) for row in rows for key, value in row["labels"].items()]
+    result = fit(review, QUESTIONS, tmp_path / "again.fit", features=["words"])
+    assert {key: each.training_rows for key, each in result.questions.items()} == {"team": 30, "mood": 29, "money": 30}
+    assert {each.labelled_by for each in result.questions.values()} == {None}
+
+
+def test_a_half_finished_checkpoint_is_carried_on(tmp_path):
+    place = shutil.copytree(LABELLING, tmp_path / "job")
+    job = {"state": "message", "fitted": FOLDERS / "words.fit", "store": place / "half-finished.sqlite"}
+    arguments = place / "tickets.csv", None, place / "out.csv"
+    # The checkpoint knows which review file nobody has edited, and so may be replaced.
+    with pytest.raises(InvalidRequestError, match="may hold corrections"):
+        label(*arguments, review=Review(place / "corrected-review.xlsx"), **job)
+    assert label(*arguments, review=Review(place / "unread-review.csv"), **job).answered == 60
+    assert (place / "out.csv").read_bytes() == (place / "finished.csv").read_bytes()
