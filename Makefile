@@ -1,27 +1,40 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+FOR_USE := .venv/.installed
+FOR_DEVELOPMENT := .venv/.installed-for-development
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+# One thread a process: the models here are too small to keep more busy, and threads that compete for a core crawl.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: demo test lint check install
+.PHONY: demo test test-slow lint check install
 
-demo: $(INSTALLED)
+demo: $(FOR_USE)
 	$(BIN)/sayso ask --request examples/ticket.yaml
 
-# One thread a process: the models here are too small to keep more busy, and threads that compete for a core crawl.
-test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+test: $(FOR_DEVELOPMENT)
+	$(PYTEST) -m 'not slow'
 
-lint: $(INSTALLED)
+test-slow: $(FOR_DEVELOPMENT)
+	$(PYTEST) -m slow
+
+lint: $(FOR_DEVELOPMENT)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 check: lint test
 
-install: $(INSTALLED)
+install: $(FOR_DEVELOPMENT)
 
-$(INSTALLED): pyproject.toml constraints.txt
+$(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sayso needs Python 3.11 or later: set PYTHON=")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev,bench,images,parquet,ray,remote]'
+
+$(FOR_USE): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
 	touch $@
+
+$(FOR_DEVELOPMENT): pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[dev,bench,images,parquet,ray,remote]'
+	touch $@ $(FOR_USE)

@@ -10,7 +10,7 @@ from transformers import AutoTokenizer
 from benchmarks.llama_cpp import llama_cpp_client
 from benchmarks.reference import Reference
 from sayso import SystemOneClient
-from sayso.local.files import model_folder
+from sayso.models.checkpoints import model_folder
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PEERS = ["reference", "llm2jev", "anyjev", "llama.cpp"]

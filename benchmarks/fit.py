@@ -21,18 +21,19 @@ from sklearn.pipeline import make_union
 
 from benchmarks.data import SETS, read_rows
 from sayso import evaluate, fit
-from sayso.fitting.columns import SMALL_EMBEDDER, SMALL_MODEL
-from sayso.fitting.folder import read_folder
-from sayso.fitting.sources import EmbedderSource, PinnedModel, open_extractor
-from sayso.questions import outcomes
-from sayso.settings import Settings
+from sayso.config import Settings
+from sayso.core.questions import outcomes
+from sayso.models.encoders.batching import open_encoder
+from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel
+from sayso.models.fitted.folder import read_folder
+from sayso.training.sources import SMALL_EMBEDDER, SMALL_MODEL
 
 FITTED_SETS = [name for name in SETS if name != "jevbench"]
 MAX_ERROR = 0.05
 
 
 def embed(rows):
-    embedder = open_extractor(EmbedderSource(model=PinnedModel.find(SMALL_EMBEDDER)), Settings())
+    embedder = open_encoder(EmbedderFeatures(model=PinnedModel.find(SMALL_EMBEDDER)), Settings())
     return np.stack(embedder.compute([embedder.prepare(row["state"]) for row in rows]))
 
 
@@ -87,7 +88,7 @@ def compare(arguments, folder):
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-@patch("sayso.fitting.report.render_report", lambda *_: "")  # Its charts take longer than the fit.
+@patch("sayso.training.fit.render_report", lambda *_: "")  # Its charts take longer than the fit.
 def resample(arguments, folder):
     """Each draw fits and certifies on 1,000 rows, and counts errors on the other 500."""
     print("| Set | Draws | Certified | Exceeded | Mean share accepted | Mean error when accepted |")
@@ -97,12 +98,12 @@ def resample(arguments, folder):
         for seed in range(arguments.resample):
             order = random.Random(seed).sample(range(len(rows)), len(rows))
             drawn = [rows[index] | {"questions": None} for index in order[:1000]]
-            options = {"features": ["embedder"], "embedder": SMALL_EMBEDDER, "store": folder / "features.sqlite"}
+            options = {"features": ["embedder"], "embedder": SMALL_EMBEDDER, "store": folder / "results.sqlite"}
             fit(drawn, {key: rows[0]["questions"][key]}, folder / "draw.fit", max_error=MAX_ERROR, **options)
             fitted = read_folder(folder / "draw.fit")
             head, keys, wrong = fitted.heads[key], outcomes(fitted.questions[key]), []
             for index in order[1000:]:
-                decision = head.decide(dict.fromkeys(head.sources, vectors[index]), None)
+                decision = head.decide(dict.fromkeys(head.inputs, vectors[index]))
                 if decision.accepted:
                     answer = keys[np.argmax(decision.probabilities)]
                     wrong.append(answer.lower() != str(rows[index]["labels"][key]).lower())

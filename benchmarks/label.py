@@ -16,12 +16,12 @@ from pathlib import Path
 
 from benchmarks.processes import command
 from sayso import Distillation, Noul, SystemOneClient, fit, label
-from sayso.labelling.backlog import Item
-from sayso.labelling.distilling import HEAD
-from sayso.tables.reading import open_table
-from sayso.tables.states import StateColumns
-from sayso.tables.table import Column
-from sayso.tables.writing import Destination
+from sayso.data.tables.reading import open_table
+from sayso.data.tables.states import StateColumns
+from sayso.data.tables.table import Column
+from sayso.data.tables.writing import Destination
+from sayso.labelling.backlog import DistinctState
+from sayso.labelling.distillation import HEAD
 
 ROUNDS = 3
 
@@ -111,7 +111,7 @@ def head(arguments, states, questions, scratch):
     saved_seconds = len(by_head) * seconds_a_row("the model on the head's rows", by_head, **options)
     head_rate = seconds_a_row("the head", rows, fitted=result.head)
     fitting = {"max_error": 0.05, "features": plan.features, "embedder": arguments.embedder, "store": scratch / "f"}
-    sample = sorted(states, key=lambda state: Item.of(state, 0).key)[: plan.sample]
+    sample = sorted(states, key=lambda state: DistinctState.of(state, 0).key)[: plan.sample]
     labelled = [{"state": state, "labels": {"answer": alone[state]}} for state in sample]
     fit_seconds, _ = timed(fit, labelled, questions, scratch / "again.fit", **fitting)
     print(f"the fit: {fit_seconds:.1f} s")

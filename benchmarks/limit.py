@@ -4,9 +4,9 @@ import torch
 from transformers import AutoConfig
 
 from benchmarks.processes import seconds
-from sayso.local.cpu_linear import new_scratch
-from sayso.local.files import model_folder
-from sayso.local.int8.kernels import make_product
+from sayso.models.checkpoints import model_folder
+from sayso.models.local.pytorch.cpu import new_scratch
+from sayso.models.local.pytorch.int8.projection import make_product
 
 
 def best_rates():
@@ -24,7 +24,7 @@ class WorkCounter:
     def __init__(self, client):
         self.products = self.attention = 0
         self._config = AutoConfig.from_pretrained(model_folder(client.name))
-        runner = client._backend.engine.scheduler.runner
+        runner = client.model.runtime.engine.scheduler.runner
         self._run, runner.run = runner.run, self._count
 
     def take(self):

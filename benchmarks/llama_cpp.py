@@ -11,8 +11,8 @@ import httpx2
 import torch
 
 from sayso import SystemOneClient
-from sayso.local.work import BranchLogits, JobResult
-from tests.llama_cpp import llama_server, write_gguf
+from sayso.models.local.engine.work import BranchLogits, JobResult
+from tests.support.llama_cpp import llama_server, write_gguf
 
 # Added to each label's logit, so that the sampler's shares are those among the labels.
 LIFT = 100
@@ -62,6 +62,6 @@ def llama_cpp_client(model, gguf=None):
             llama_server(gguf, *flags) as url,
             SystemOneClient(model=model, device="cpu", precision="float32") as client,
         ):
-            client._backend.engine.close()
-            client._backend.engine = LlamaCppEngine(url)
+            client.model.runtime.engine.close()
+            client.model.runtime.engine = LlamaCppEngine(url)
             yield client

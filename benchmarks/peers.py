@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks.contenders import load_llm2jev
 from benchmarks.data import SETS, outcome, sample_rows, shares
 from sayso import InvalidQuestionError, evaluate
+from sayso.core.questions import outcomes, parse_questions
 from sayso.evaluation.metrics import measure
 from sayso.evaluation.results import Prediction
-from sayso.questions import outcomes, parse_questions
 
 
 def peer_metrics(peer, rows):

@@ -5,11 +5,11 @@ import copy
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from sayso.local.trie import shared_length
-from sayso.prompts import v1
-from sayso.questions import Noul, parse_questions
-from sayso.scoring import build_answer, softmax, v1_noul
-from sayso.states import parse_state
+from sayso.core.questions import Noul, parse_questions
+from sayso.core.scoring import Decision, build_answer, softmax, v1_noul
+from sayso.core.states import parse_state
+from sayso.lm.prompts import v1
+from sayso.models.local.engine.trie import shared_length
 
 
 class Reference:
@@ -26,7 +26,7 @@ class Reference:
             probabilities = softmax(logits[ids].tolist())
             if isinstance(question, Noul):
                 probabilities = [v1_noul(probabilities)]
-            answers[key] = build_answer(question, probabilities).model_dump(mode="json")
+            answers[key] = build_answer(question, Decision(probabilities)).model_dump(mode="json")
         return answers
 
     def _encode(self, system, question, state):
@@ -35,7 +35,7 @@ class Reference:
         options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
         text = self.tokenizer.apply_chat_template(messages, **options) + prompt.prefill
         tokens = self.tokenizer.encode(text, add_special_tokens=False)
-        labelled = [self.tokenizer.encode(text + label, add_special_tokens=False) for label in v1.labels(question)]
+        labelled = [self.tokenizer.encode(text + label, add_special_tokens=False) for label in v1.verbalizers(question)]
         if any(each[:-1] != tokens for each in labelled):
             raise ValueError("a label is not one token")
         return tuple(tokens), [each[-1] for each in labelled]

@@ -17,7 +17,7 @@ from openai import OpenAI
 
 import sayso
 from benchmarks.data import read_rows
-from tests.llama_cpp import llama_server, write_gguf
+from tests.support.llama_cpp import llama_server, write_gguf
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 CALLS_AT_ONCE = 8

@@ -1,6 +1,6 @@
-"""Each door on a small input, and on one ten times as large, under default settings.
+"""Each interface on a small input, and on one ten times as large, under default settings.
 
-python -m benchmarks.scaling DATA_FOLDER [--model NAME] [--doors NAME ...]
+python -m benchmarks.scaling DATA_FOLDER [--model NAME] [--interfaces NAME ...]
 """
 
 import argparse
@@ -14,7 +14,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 
 from benchmarks.data import read_rows
-from benchmarks.doors import TEAM
+from benchmarks.overhead import TEAM
 from benchmarks.processes import command, seconds
 from benchmarks.serve import concurrent_callers, server
 from sayso import SystemOneClient
@@ -34,8 +34,8 @@ HYBRID = {
 }
 
 
-class Doors:
-    """Each door yields its title, and then its cell for each size."""
+class Interfaces:
+    """Each interface yields its title, and then its cell for each size."""
 
     def __init__(self, data, model, folder):
         self.data, self.model, self.folder = data, model, folder
@@ -88,7 +88,7 @@ class Doors:
         yield from time_states("HuggingFaceTB/SmolVLM-256M-Instruct", turns, TEAM)
 
     def hybrid(self):
-        from tests.models import save_tiny_model
+        from tests.support.models import save_tiny_model
 
         yield "A hybrid model, eight nouls on 5 tickets"
         model = save_tiny_model(self.folder / "hybrid", "qwen3_5_text", **HYBRID)
@@ -116,15 +116,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
-    parser.add_argument("--doors", nargs="+", choices=names, default=names)
+    parser.add_argument("--interfaces", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()
-    print("| Door and small input | Small | Ten times as large |\n|---|---|---|")
+    print("| Interface and small input | Small | Ten times as large |\n|---|---|---|")
     with TemporaryDirectory() as folder:
         os.environ["SAYSO_CACHE"] = folder
-        doors = Doors(arguments.data, arguments.model, Path(folder))
-        doors.run("ask", "A warm-up", "--noul", "Is it warm?")
-        for name in arguments.doors:
-            print(f"| {' | '.join(getattr(doors, name)())} |", flush=True)
+        interfaces = Interfaces(arguments.data, arguments.model, Path(folder))
+        interfaces.run("ask", "A warm-up", "--noul", "Is it warm?")
+        for name in arguments.interfaces:
+            print(f"| {' | '.join(getattr(interfaces, name)())} |", flush=True)
 
 
 if __name__ == "__main__":

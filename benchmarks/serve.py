@@ -21,7 +21,7 @@ from tempfile import NamedTemporaryFile
 import psutil
 
 from benchmarks.data import read_rows
-from benchmarks.doors import TEAM
+from benchmarks.overhead import TEAM
 from benchmarks.processes import seconds
 from sayso import SystemOneClient
 

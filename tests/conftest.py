@@ -7,14 +7,21 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from sayso import SystemOneClient
+from sayso import SystemOneClient, fit
 from sayso.cli import main
-from tests.llama_cpp import llama_server, write_gguf
-from tests.models import SMOL, save_tiny_model
-from tests.stub_servers import Stub
+from tests.support.llama_cpp import llama_server, write_gguf
+from tests.support.models import SMOL, save_tiny_model
+from tests.support.stub_servers import Stub
+from tests.support.tickets import QUESTIONS, tickets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"llama_cpp", "cluster"} & {*item.fixturenames}:
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session")
@@ -90,3 +97,10 @@ def llama_cpp(tmp_path_factory):
         pytest.skip("needs llama.cpp's llama-server on the PATH")
     with llama_server(write_gguf(SMOL, tmp_path_factory.mktemp("gguf") / "smol.gguf"), "--ctx-size", 4096) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def words_fit(tmp_path_factory):
+    place = tmp_path_factory.mktemp("words")
+    fit(tickets(60), QUESTIONS, place / "tickets.fit", features=["words"], store=place / "store")
+    return place / "tickets.fit"

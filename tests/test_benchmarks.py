@@ -3,8 +3,8 @@ import pytest
 from benchmarks.llama_cpp import LlamaCppEngine
 from benchmarks.reference import Reference
 from sayso import SystemOneClient
-from tests.models import SMOL, probabilities
-from tests.samples import QUESTIONS, TICKET
+from tests.support.models import SMOL, probabilities
+from tests.support.samples import QUESTIONS, TICKET
 
 
 def test_the_reference_algorithm_agrees_with_our_v1(tiny):
@@ -19,7 +19,7 @@ def test_llama_cpp_given_our_prompts_agrees_with_our_engine(llama_cpp, smol):
     levels = {"type": "score", "instructions": "How bad?", "criteria": ["Bad", "Bad indeed", "Very bad", "Very good"]}
     questions = QUESTIONS | {"labels that begin alike": levels}
     with SystemOneClient(model=SMOL, device="cpu") as client:
-        client._backend.engine.close()
-        client._backend.engine = LlamaCppEngine(llama_cpp)
+        client.model.runtime.engine.close()
+        client.model.runtime.engine = LlamaCppEngine(llama_cpp)
         theirs = probabilities(client.system_one(TICKET, questions))
     assert theirs == pytest.approx(probabilities(smol.system_one(TICKET, questions)), abs=0.02)

@@ -25,10 +25,10 @@ from sayso import (
     SystemOneClient,
     SystemOneResponse,
 )
-from sayso.local.precision import pick_device, pick_precision
-from sayso.settings import Options, Settings
-from tests.models import probabilities, same_answers
-from tests.samples import QUESTIONS, TICKET, URGENT
+from sayso.config import Options, Settings
+from sayso.models.local.pytorch.precision import pick_device, pick_precision
+from tests.support.models import probabilities, same_answers
+from tests.support.samples import QUESTIONS, TICKET, URGENT
 
 STATES = [f"Order {number} is late" for number in range(80)]
 
@@ -126,7 +126,7 @@ def test_threads_get_the_answers_they_would_get_alone(tiny, client):
 def test_cancelling_an_async_call_stops_its_work_and_spares_the_rest(tiny, client):
     async def scenario():
         async with AsyncSystemOneClient(model=tiny, step_tokens=32) as shared:
-            runner, entered, gate = shared._backend.engine.scheduler.runner, threading.Event(), threading.Event()
+            runner, entered, gate = shared.model.runtime.engine.scheduler.runner, threading.Event(), threading.Event()
             run = runner.run
             runner.run = lambda *args: (entered.set(), gate.wait(30), run(*args))[-1]
             doomed = asyncio.create_task(shared.system_one("word " * 1500, QUESTIONS))
@@ -158,7 +158,7 @@ def test_async_states(tiny):
 def test_a_closed_or_dropped_client_frees_its_model(tiny, closing):
     client = SystemOneClient(model=tiny)
     client.system_one(TICKET, QUESTIONS)
-    runner = weakref.ref(client._backend.engine.scheduler.runner)
+    runner = weakref.ref(client.model.runtime.engine.scheduler.runner)
     if closing:
         client.close()
     else:
@@ -190,7 +190,7 @@ def test_a_bad_option_is_named(tiny, option, message):
 
 
 def test_every_setting_is_a_typed_option():
-    assert Options.__annotations__.keys() == Settings.model_fields.keys()
+    assert Options.__annotations__.keys() == {*Settings.model_fields, "client"}
 
 
 @pytest.mark.parametrize(
@@ -237,5 +237,5 @@ def test_a_program_exits_with_work_in_flight(tiny):
 
 def test_the_public_names():
     promised = {"SystemOneClient", "AsyncSystemOneClient", "Choice", "Score", "Noul", "Example", "SaysoError"}
-    assert promised <= set(sayso.__all__) <= set(vars(sayso))
+    assert promised <= {name for name in sayso.__all__ if getattr(sayso, name)} == set(sayso.__all__)
     assert not issubclass(BackendError, InvalidRequestError)

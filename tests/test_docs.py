@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from sayso.cli import main
-from tests.models import SMOL
-from tests.servers import sayso_server, serve_command, wait_for
+from tests.support.models import SMOL
+from tests.support.servers import sayso_server, serve_command, wait_for
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

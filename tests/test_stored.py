@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from sayso import InvalidRequestError, Review, SystemOneClient, evaluate, fit, label
-from tests.tickets import QUESTIONS
+from tests.support.tickets import QUESTIONS
 
 STORED = Path(__file__).parent / "stored"
 FOLDERS = STORED / "format-1"

@@ -1,4 +1,4 @@
-"""The Python door. The two clients differ only in how they wait."""
+"""The Python interface. The two clients differ only in how they wait."""
 
 import asyncio
 import weakref
@@ -7,25 +7,29 @@ from collections.abc import (
     AsyncIterable,
     Generator,
     Iterable,
+    Iterator,
     Mapping,
     Sequence,
 )
 from concurrent.futures import Future
+from contextlib import contextmanager
 from typing import Any, Literal, Self, Unpack, overload
 
-from sayso import tasks
-from sayso.answers import SystemOneResponse
-from sayso.backends import open_service
-from sayso.batch import Batch, drain, drain_async
-from sayso.content import Content
+from sayso.config import Options, parse_settings
+from sayso.core.answers import SystemOneResponse
+from sayso.core.content import Content
+from sayso.core.model import Model, Trace
+from sayso.core.question_set import QuestionSet
+from sayso.core.questions import ExampleLevel, ExamplesInput, Question, QuestionsInput, parse_questions
 from sayso.errors import InvalidRequestError, SaysoError, located, quote
-from sayso.examples import ExampleLevel, ExamplesInput
-from sayso.questions import Question, QuestionsInput
-from sayso.rubric import Rubric
-from sayso.settings import Options, parse_settings
+from sayso.models.opening import open_model
+from sayso.util import tasks
+from sayso.util.tasks import Window, drain, drain_async
 
 
 class _Client:
+    """`settings`, `model` and `question_set` are for sayso's own jobs, which take an open client."""
+
     def __init__(
         self, client: object = None, /, *, examples: ExamplesInput | None = None, **options: Unpack[Options]
     ) -> None:
@@ -33,32 +37,43 @@ class _Client:
 
         Given an OpenAI or Anthropic `client`, or a `base_url`, ask the model behind that API instead.
         """
-        options["client"] = self._hold(options.get("client") if client is None else client)
-        self._settings = parse_settings(options)
+        sdk_client = options.pop("client", None) if client is None else client
+        self._sdk_client = None if sdk_client is None else self._hold(sdk_client)
+        given = options.get("model")
+        own_model = given if isinstance(given, Model) else None
+        self.settings = parse_settings({**options, "model": None} if own_model else options)
         self._examples = ExampleLevel(examples)
-        self._backend = open_service(self._settings)
-        self._close = weakref.finalize(self, self._backend.close)
+        self.model = open_model(self.settings, self._sdk_client, own_model)
+        self._close = weakref.finalize(self, self.model.close)
+        try:
+            self._load()
+        except BaseException:
+            self._close()
+            raise
 
     @property
     def name(self) -> str:
         """What responses give as their `model`. If that is left to a server, it is empty until the first call."""
-        return self._backend.name
+        return self.model.name
 
     @property
     def fitted_questions(self) -> dict[str, Question]:
         """The questions of the fitted folder, which a call that gives none is asked. Empty without one."""
-        return dict(self._settings.fitted.questions) if self._settings.fitted else {}
+        return dict(self.model.own_questions)
 
-    def _hold(self, client: object) -> object:
-        return client
+    def question_set(self, questions: object, examples: ExamplesInput | None = None) -> QuestionSet:
+        if questions is None and self.model.own_questions:
+            questions = self.model.own_questions
+        parsed = parse_questions(questions, self.settings.max_questions)
+        call_examples = ExampleLevel(examples)
+        call_examples.refuse_misspelt_ids(parsed)
+        return QuestionSet(self.model, parsed, [call_examples, self._examples], self.settings.confidence)
 
-    @property
-    def needs_language_model(self) -> bool:
-        """False if the fitted folder answers all of its questions without one."""
-        return not self._settings.fitted or self._rubric(None, None).needs_model
+    def _hold(self, sdk_client: object) -> object:
+        return sdk_client
 
-    def _rubric(self, questions: QuestionsInput | None, examples: ExamplesInput | None) -> Rubric:
-        return Rubric(self._settings, questions, examples, self._examples)
+    def _load(self) -> None:
+        self.model.load()
 
     def _answer(
         self,
@@ -68,30 +83,36 @@ class _Client:
         examples: ExamplesInput | None,
         diagnostics: bool,
     ) -> tasks.Task[SystemOneResponse]:
-        return (yield from self._rubric(questions, examples).answer(self._backend, state, messages, diagnostics))
+        trace = self._trace(diagnostics)
+        asked = self.question_set(questions, examples)
+        return (yield from asked.answer(asked.check_state(state, messages), trace))
 
-    def _batch(
+    def _window(
         self,
         states: object,
         questions: QuestionsInput | None,
         examples: ExamplesInput | None,
         diagnostics: bool,
-        errors: bool,
-    ) -> Batch[Any]:
+        return_errors: bool,
+    ) -> Window[Any]:
         if isinstance(states, str | bytes | Mapping) or not isinstance(states, Iterable | AsyncIterable):
             raise InvalidRequestError(f"got {quote(states)}. Give a list of states, or use system_one.", ("states",))
-        rubric = self._rubric(questions, examples)
+        asked = self.question_set(questions, examples)
 
         def answer(index: int, state: object) -> tasks.Task[SystemOneResponse | SaysoError]:
             try:
                 with located("states", index):
-                    return (yield from rubric.answer(self._backend, state, None, diagnostics))
+                    return (yield from asked.answer(asked.check_state(state), self._trace(diagnostics)))
             except SaysoError as error:
-                if not errors:
+                if not return_errors:
                     raise
                 return error
 
-        return Batch(answer, self._backend)
+        return Window(answer, lambda: self.model.concurrency)
+
+    def _trace(self, diagnostics: bool) -> Trace:
+        method = None if self.settings.method == "auto" else self.settings.method
+        return Trace(readings={} if diagnostics else None, method=method)
 
 
 class SystemOneClient(_Client):
@@ -107,7 +128,7 @@ class SystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
-        return tasks.wait(tasks.start(self._answer(state, questions, messages, examples, diagnostics)))
+        return tasks.run(self._answer(state, questions, messages, examples, diagnostics))
 
     @overload
     def system_one_many(
@@ -144,7 +165,7 @@ class SystemOneClient(_Client):
 
         A state's error is raised in its turn, or yielded in its place if `return_errors`.
         """
-        return drain(self._batch(states, questions, examples, diagnostics, return_errors), states)
+        return drain(self._window(states, questions, examples, diagnostics, return_errors), states)
 
     def close(self) -> None:
         """Stop the engine and free the model. Calls in flight fail."""
@@ -160,12 +181,12 @@ class SystemOneClient(_Client):
 class AsyncSystemOneClient(_Client):
     """`SystemOneClient` for asyncio. Calls never block the loop, and cancelling one stops its work."""
 
-    def _hold(self, client: object) -> object:
-        return None if client is None else tasks.LoopBound(client)
+    def _hold(self, sdk_client: object) -> object:
+        return tasks.LoopBound(sdk_client)
 
     def _note_loop(self) -> None:
-        if self._settings.client:
-            self._settings.client.loop = asyncio.get_running_loop()
+        if isinstance(self._sdk_client, tasks.LoopBound):
+            self._sdk_client.loop = asyncio.get_running_loop()
 
     async def system_one(
         self,
@@ -217,7 +238,7 @@ class AsyncSystemOneClient(_Client):
     ) -> AsyncGenerator[SystemOneResponse | SaysoError, None]:
         """As `SystemOneClient.system_one_many`, for `async for`. `states` may be async too."""
         return drain_async(
-            self._batch(states, questions, examples, diagnostics, return_errors), states, self._note_loop
+            self._window(states, questions, examples, diagnostics, return_errors), states, self._note_loop
         )
 
     async def aclose(self) -> None:
@@ -229,3 +250,26 @@ class AsyncSystemOneClient(_Client):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+
+class LazyClient(SystemOneClient):
+    """Loads its model only when a question needs it, which a mistake or a stored answer never does."""
+
+    def _load(self) -> None:
+        pass
+
+
+@contextmanager
+def client_for(options: Options) -> Iterator[SystemOneClient]:
+    """For a job: the caller's own client, which stays open, or else a lazy one made from the options."""
+    client = options.get("client")
+    if not isinstance(client, _Client):
+        with LazyClient(**options) as lazy:
+            yield lazy
+        return
+    if not isinstance(client, SystemOneClient):
+        raise InvalidRequestError("got an AsyncSystemOneClient. Give a SystemOneClient.", ("client",))
+    for name, value in options.items():
+        if name != "client" and value is not None:
+            raise InvalidRequestError("given beside an open client, which has its own. Leave one out.", (name,))
+    yield client

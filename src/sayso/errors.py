@@ -1,14 +1,11 @@
-"""The exception tree: a caller's mistakes on one side, a backend's faults on the other."""
+"""The exception tree: a caller's mistakes on one side, a model's faults on the other."""
 
 import difflib
 import reprlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import MappingProxyType
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from sayso.answers import Answer
+from typing import Any
 
 Location = tuple[str | int, ...]
 
@@ -19,7 +16,7 @@ class SaysoError(Exception):
     Where only some of a request's questions failed, `answers` has the others' and `failures` each one's error, by id.
     """
 
-    answers: Mapping[str, "Answer"] = MappingProxyType({})
+    answers: Mapping[str, Any] = MappingProxyType({})
     failures: Mapping[str, "SaysoError"] = MappingProxyType({})
     source = ""
 
@@ -36,8 +33,7 @@ class InvalidRequestError(SaysoError):
         return ": ".join(filter(None, [self.source, self._path(), self.problem]))
 
     def _path(self) -> str:
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in self.location)
-        return path.removeprefix(".")
+        return dotted_path(self.location)
 
 
 class InvalidQuestionError(InvalidRequestError):
@@ -110,6 +106,11 @@ class RefusalError(AnswerError):
 
 class TruncatedAnswerError(AnswerError):
     """The model reached its limit of tokens before its answer ended."""
+
+
+def dotted_path(location: Location) -> str:
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    return path.removeprefix(".")
 
 
 @contextmanager

@@ -7,11 +7,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from sayso.cli import options as shared
-from sayso.client import SystemOneClient
-from sayso.documents import STDIN, read_document, read_text
+from sayso.client import LazyClient
+from sayso.config import Options
+from sayso.data.documents import STDIN, read_document, read_text
 from sayso.errors import InvalidRequestError, quote
-from sayso.rubric import Rubric
-from sayso.settings import Options, parse_settings
 
 
 @shared.with_model_options
@@ -46,11 +45,8 @@ def ask(
     """
     quick = shared.quick_questions(noul, choice, options, score, levels)
     body = _request_body(text, questions, quick, request, has_questions=fitted is not None)
-    settings = client_options | Options(fitted=fitted)
-    # A mistake should not have to wait for a download.
-    rubric = Rubric(parse_settings(settings), body["questions"], body["examples"])
-    rubric.check_state(body["state"], body["messages"])
-    with SystemOneClient(**settings) as client:
+    # The model is loaded after the request has been checked: a mistake should not have to wait for a download.
+    with LazyClient(**(client_options | Options(fitted=fitted))) as client:
         response = client.system_one(**body, diagnostics=diagnostics)
     if as_json:
         sys.stdout.buffer.write(response.model_dump_json().encode() + b"\n")

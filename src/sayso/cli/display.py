@@ -1,22 +1,29 @@
-"""Output for people: bars for probabilities, tables for evaluations."""
+"""Output for people: each command's result, and the progress bar."""
 
+import math
 import sys
 import time
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 from rich.text import Text
 
-from sayso.answers import Answer, ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer, SystemOneResponse
-from sayso.content import as_text
-from sayso.evaluation.results import Evaluation
-from sayso.evaluation.tables import sections
-from sayso.fitting.results import FitResult
+from sayso.bulk.runner import OnProgress
+from sayso.core.answers import Answer, ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer, SystemOneResponse
+from sayso.core.content import as_text
+from sayso.data.tables.writing import STDOUT
+from sayso.evaluation.results import Evaluation, sections
+from sayso.labelling.results import LabelResult
+
+if TYPE_CHECKING:
+    from sayso.training.results import FitResult
 
 _BAR_CELLS = 24
 _MOST_OPTIONS_SHOWN = 10
@@ -79,7 +86,7 @@ def show_evaluations(runs: Sequence[Evaluation]) -> None:
             console.print(f"\n{heading and heading + ': '}{printable(note)}", style="yellow")
 
 
-def show_fit(result: FitResult) -> None:
+def show_fit(result: "FitResult") -> None:
     console = plain_console()
     for question_id, question in result.questions.items():
         (_, *headings), *lines = question.table()
@@ -101,21 +108,23 @@ def show_fit(result: FitResult) -> None:
 
 
 @contextmanager
-def progress_bars(with_rate: bool = False) -> Iterator[Callable[[str, int, int], None]]:
+def progress_bars() -> Iterator[OnProgress]:
     """A bar for each stage on a terminal, and a line now and then in a log. Nothing shows until there is work."""
     console = plain_console(stderr=True)
     counts = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
     columns = *counts, TextColumn("{task.fields[rate]}"), TimeRemainingColumn()
     bar = Progress(*columns, console=console, speed_estimate_period=600, transient=True, redirect_stdout=False)
     bar.add_task("", rate="")
-    [task], logged_at = bar.tasks, -float("inf")
+    [task] = bar.tasks
+    logged_at = -math.inf
 
     def show(stage: str, done: int, total: int) -> None:
         nonlocal logged_at
         if (task.description, task.total) != (printable(stage), total):
             bar.reset(task.id, total=total, completed=done, description=printable(stage))
         bar.update(task.id, completed=done)
-        bar.update(task.id, rate=(rate := f"{task.speed:,.1f} a second" if with_rate and task.speed else ""))
+        rate = f"{task.speed:,.1f} a second" if task.speed else ""
+        bar.update(task.id, rate=rate)
         if console.is_terminal:
             if not bar.live.is_started:
                 shown.enter_context(bar)
@@ -163,3 +172,34 @@ def _show_reading(console: Console, reading: Reading) -> None:
         console.print(printable(f"reply: {reading.reply}", keep="\n"), soft_wrap=True)
     else:
         console.print(printable(f"logits: {logits}; label mass: {reading.label_mass:.1%}"))
+
+
+def show_labelling(result: LabelResult, output: Path) -> None:
+    console = plain_console(stderr=output == STDOUT)
+    for question in result.questions.values() if result.answered else ():
+        accepted = "" if question.accepted is None else f", {question.accepted / result.answered:.1%} accepted"
+        console.print(Text.assemble((printable(question.column), "bold"), accepted))
+        console.print(
+            bars(most_likely({key: rows / result.answered for key, rows in question.answers.items()}), console)
+        )
+        console.print()
+    for note in result.notes:
+        console.print(printable(note), style="yellow", soft_wrap=True)
+    if result.head:
+        console.print(printable(f"The head and its report are in {result.head}"), soft_wrap=True)
+    for error in result.errors:
+        console.print(printable(error), style="red", soft_wrap=True)
+    for stage in result.stages:
+        rate = stage.states / stage.seconds
+        console.print(f"{stage.name}: {stage.states} states in {stage.seconds:.1f} s, {rate:.1f} a second", style="dim")
+    counts = {f"answered by {name}": rows for name, rows in result.answered_by.items()}
+    counts |= {
+        "left blank for an empty state": result.blank,
+        "failed": result.failed,
+        "not answered yet": result.pending,
+    }
+    parts = ", ".join(f"{rows} {what}" for what, rows in counts.items() if rows)
+    where = "" if output == STDOUT else f" to {output}"
+    console.print(
+        printable(f"Wrote {result.rows} row{'s' * (result.rows != 1)}{where}{parts and ': '}{parts}."), soft_wrap=True
+    )

@@ -10,12 +10,11 @@ from typing import Annotated, Any, cast, get_args
 from typer import Option
 
 from sayso.cli import options as shared
-from sayso.documents import write_text
+from sayso.config import Options, PromptName, parse_settings
+from sayso.data.documents import write_text
 from sayso.errors import InvalidRequestError
-from sayso.evaluation.report import write_report
+from sayso.evaluation.evaluate import evaluate
 from sayso.evaluation.results import Evaluation
-from sayso.evaluation.running import evaluate
-from sayso.settings import Options, PromptName, parse_settings
 
 # typer takes a Literal only for an option that is given once.
 PromptChoice = StrEnum("PromptChoice", get_args(PromptName))  # type: ignore[misc]
@@ -25,7 +24,7 @@ PromptChoice = StrEnum("PromptChoice", get_args(PromptName))  # type: ignore[mis
 def evaluate_command(
     data: shared.LabelledData,
     questions: shared.QuestionsFile = None,
-    state: shared.StateNames = None,
+    state: shared.StateFlags = None,
     label: shared.LabelNames = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
@@ -33,16 +32,14 @@ def evaluate_command(
     model: Annotated[list[str] | None, Option(metavar="NAME", help=f"{shared.MODEL_HELP} Repeat to compare.")] = None,
     revision: shared.Revision = None,
     prompt: Annotated[list[PromptChoice] | None, Option(help=f"{shared.PROMPT_HELP} Repeat to compare.")] = None,
-    embedder: shared.Embedder = None,
+    embedder: shared.EmbedderFlag = None,
     device: shared.Device = "auto",
     precision: shared.ModelPrecision = "auto",
     limit: Annotated[int | None, Option(min=1, metavar="N", help="Use only the first N rows.")] = None,
     report: Annotated[Path | None, Option(metavar="FILE", help="Write an HTML report.")] = None,
     predictions: Annotated[Path | None, Option(metavar="FILE", help="Write every answer as JSON Lines.")] = None,
-    store: Annotated[
-        Path | None, Option(metavar="FILE", help="Where results are kept. Default: ~/.cache/sayso/eval.sqlite.")
-    ] = None,
-    fresh: Annotated[bool, Option("--fresh", help="Run every row again, even if its result is kept.")] = False,
+    store: shared.StoreFile = None,
+    fresh: shared.Fresh = False,
     as_json: shared.Json = False,
     *,
     client_options: Options,
@@ -72,6 +69,8 @@ def evaluate_command(
             show = partial(bars, str(fitted or f"{name or settings.base_url or settings.model} ({form})"))
             runs.append(evaluate(rows, asked, limit=limit, store=store, fresh=fresh, on_progress=show, **options))
     if report:
+        from sayso.evaluation.report import write_report  # matplotlib is slow to import.
+
         write_report(runs, report)
     if predictions:
         write_text(predictions, "".join(json.dumps(line) + "\n" for run in runs for line in _lines(run)))

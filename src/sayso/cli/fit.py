@@ -9,14 +9,11 @@ from typing import Annotated, cast, get_args
 from typer import Option
 
 from sayso.cli import options as shared
+from sayso.config import DEFAULT_BUDGET, EVERY_ANSWER, FeatureKind, Options
 from sayso.errors import InvalidRequestError, quote
-from sayso.fitting.bounds import EVERY_ANSWER
-from sayso.fitting.choices import DEFAULT_BUDGET, Feature
-from sayso.fitting.running import fit
-from sayso.settings import Options
 
 # typer takes a Literal only for an option that is given once.
-FeatureChoice = StrEnum("FeatureChoice", get_args(Feature))  # type: ignore[misc]
+FeatureChoice = StrEnum("FeatureChoice", get_args(FeatureKind))  # type: ignore[misc]
 
 _NUMBER = r"\d*\.?\d+(?:e-?\d+)?"
 _SECONDS_IN = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
@@ -27,7 +24,7 @@ def fit_command(
     data: shared.LabelledData,
     output: Annotated[Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write, for --fitted.")],
     questions: shared.QuestionsFile = None,
-    state: shared.StateNames = None,
+    state: shared.StateFlags = None,
     label: shared.LabelNames = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
@@ -42,9 +39,7 @@ def fit_command(
     ] = f"{DEFAULT_BUDGET / 60:g}m",
     features: Annotated[list[FeatureChoice] | None, Option(help="Try only this kind. May be repeated.")] = None,
     hidden_model: Annotated[str | None, Option(metavar="NAME", help="The model whose hidden states are tried.")] = None,
-    store: Annotated[
-        Path | None, Option(metavar="FILE", help="Where features are kept. Default: ~/.cache/sayso/features.sqlite.")
-    ] = None,
+    store: shared.StoreFile = None,
     as_json: shared.Json = False,
     *,
     client_options: Options,
@@ -58,6 +53,7 @@ def fit_command(
     Stop it at any time: the same command carries on where it left off.
     """
     from sayso.cli.display import progress_bars, show_fit
+    from sayso.training.fit import fit
 
     with progress_bars() as show:
         result = fit(
@@ -66,7 +62,7 @@ def fit_command(
             output,
             max_error=_rates(max_error or []),
             budget=parse_seconds(budget),
-            features=cast(list[Feature], list(map(str, features or FeatureChoice))),
+            features=cast(list[FeatureKind], list(map(str, features or FeatureChoice))),
             hidden_model=hidden_model,
             store=store,
             on_progress=show,

@@ -7,16 +7,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from sayso.bulk.ray import RayCluster
 from sayso.cli import options as shared
 from sayso.cli.fit import FeatureChoice, parse_seconds
+from sayso.config import Options
+from sayso.data.tables.table import Format
+from sayso.data.tables.writing import STDOUT, refuse_overwriting
 from sayso.errors import BackendError, InvalidRequestError, quote
-from sayso.labelling.cluster import RayCluster
-from sayso.labelling.distilling import DEFAULT_SAMPLE, Distillation
-from sayso.labelling.files import label
-from sayso.labelling.review import DEFAULT_HARD, DEFAULT_RANDOM, Review
-from sayso.settings import Options
-from sayso.tables.table import Format
-from sayso.tables.writing import STDOUT, refuse_overwriting
+from sayso.labelling.options import DEFAULT_HARD, DEFAULT_RANDOM, DEFAULT_SAMPLE, Distillation, Review
 
 _SOME_ROWS_FAILED = 3
 _RESUME = "What was finished is kept: the same command carries on, and with --partial it writes the rows so far."
@@ -28,7 +26,7 @@ def label_command(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="Its ending gives the format. - is standard output.")
     ] = STDOUT,
-    state: shared.StateNames = None,
+    state: shared.StateFlags = None,
     questions: shared.QuestionsFile = None,
     noul: shared.NoulFlags = None,
     choice: shared.ChoiceFlags = None,
@@ -67,10 +65,8 @@ def label_command(
     ray_cpus: Annotated[float | None, Option(metavar="N", help="CPUs for each worker.")] = None,
     ray_gpus: Annotated[float | None, Option(metavar="N", help="GPUs for each worker. Default: 0.")] = None,
     fitted: shared.Fitted = None,
-    store: Annotated[
-        Path | None, Option(metavar="FILE", help="The checkpoint. Default: ~/.cache/sayso/label.sqlite.")
-    ] = None,
-    fresh: Annotated[bool, Option("--fresh", help="Answer every row again, even if its result is kept.")] = False,
+    store: shared.StoreFile = None,
+    fresh: shared.Fresh = False,
     as_json: shared.Json = False,
     *,
     client_options: Options,
@@ -85,8 +81,8 @@ def label_command(
 
     Stop it at any time: the same command carries on where it left off. The exit status is 3 if some rows failed.
     """
-    from sayso.cli.display import progress_bars
-    from sayso.cli.label_summary import show_labelling
+    from sayso.cli.display import progress_bars, show_labelling
+    from sayso.labelling.label import label
 
     if as_json and output == STDOUT:
         raise InvalidRequestError("--json and the table cannot both go to standard output. Add -o FILE.")
@@ -100,7 +96,7 @@ def label_command(
     workers = _given("--ray", ray, "--ray-", workers=ray_workers, cpus=ray_cpus, gpus=ray_gpus)
     settings = client_options | Options(fitted=fitted)
     try:
-        with progress_bars(with_rate=True) as show:
+        with progress_bars() as show:
             result = label(
                 data,
                 asked,

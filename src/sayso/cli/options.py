@@ -9,20 +9,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from sayso.documents import read_document
+from sayso.config import DEFAULT_MODEL, KEY_VARIABLE, Api, Effort, Method, Options, Precision, PromptName, ReasoningMode
+from sayso.data.documents import read_document
+from sayso.data.labelled import LabelledFile
 from sayso.errors import InvalidRequestError, quote
-from sayso.evaluation.files import LabelledFile
-from sayso.settings import (
-    DEFAULT_MODEL,
-    KEY_VARIABLE,
-    Api,
-    Effort,
-    Method,
-    Options,
-    Precision,
-    PromptName,
-    ReasoningMode,
-)
 
 MODEL_HELP = (
     f"A Hugging Face model or a folder. Default: $SAYSO_MODEL, or {DEFAULT_MODEL}. With --base-url, the server's name "
@@ -30,20 +20,26 @@ MODEL_HELP = (
 )
 PROMPT_HELP = "The prompt format."
 
-Model = Annotated[str | None, Option(metavar="NAME", help=MODEL_HELP)]
+ModelFlag = Annotated[str | None, Option(metavar="NAME", help=MODEL_HELP)]
 Revision = Annotated[str | None, Option(metavar="COMMIT", help="The model's branch, tag or commit.")]
-Prompt = Annotated[PromptName, Option(help=PROMPT_HELP)]
-Embedder = Annotated[str | None, Option(metavar="NAME", help="The sentence embedder that ranks long lists of options.")]
+PromptFlag = Annotated[PromptName, Option(help=PROMPT_HELP)]
+EmbedderFlag = Annotated[
+    str | None, Option(metavar="NAME", help="The sentence embedder that ranks long lists of options.")
+]
 Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, mps, cuda or cuda:N.")]
 ModelPrecision = Annotated[Precision, Option(help="The precision of the model's arithmetic.")]
 Fitted = Annotated[
     Path | None, Option(metavar="FOLDER", help="A folder from `sayso fit`. Its questions need not be given again.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON document and nothing else.")]
+StoreFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Where results are kept. Default: ~/.cache/sayso/results.sqlite.")
+]
+Fresh = Annotated[bool, Option("--fresh", help="Answer every row again, even if its answers are kept.")]
 
 TABLE_HELP = "A CSV, TSV, XLSX, JSON Lines or Parquet file."
 LabelledData = Annotated[Path, Argument(help=f"{TABLE_HELP} Its rows have labels. - is standard input.")]
-StateNames = Annotated[
+StateFlags = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="The column to read. Repeat it to read several as one object.")
 ]
 LabelNames = Annotated[
@@ -63,10 +59,10 @@ LevelsFlags = Annotated[list[str] | None, Option(metavar="LOW,HIGH", help="The l
 
 def _model_options(
     *,
-    model: Model = None,
+    model: ModelFlag = None,
     revision: Revision = None,
-    prompt: Prompt = "auto",
-    embedder: Embedder = None,
+    prompt: PromptFlag = "auto",
+    embedder: EmbedderFlag = None,
     device: Device = "auto",
     precision: ModelPrecision = "auto",
 ) -> Options:
@@ -161,15 +157,12 @@ def quick_questions(
         "score": _lists("--score", score, "--levels", levels),
         "noul": [None] * len(noul or []),
     }
-    return {
-        f"{kind}_{index + 1}" if index else kind: {
-            "type": kind,
-            "instructions": text,
-            "criteria": criteria[kind][index],
-        }
-        for kind, texts in {"choice": choice, "score": score, "noul": noul}.items()
-        for index, text in enumerate(texts or [])
-    }
+    questions = {}
+    for kind, texts in {"choice": choice, "score": score, "noul": noul}.items():
+        for index, text in enumerate(texts or []):
+            key = f"{kind}_{index + 1}" if index else kind
+            questions[key] = {"type": kind, "instructions": text, "criteria": criteria[kind][index]}
+    return questions
 
 
 def _lists(question_flag: str, questions: list[str] | None, flag: str, values: list[str] | None) -> list[list[str]]:

@@ -8,11 +8,11 @@ from typing import Annotated, Any
 from typer import Option
 
 from sayso.cli import options as shared
-from sayso.client import AsyncSystemOneClient
+from sayso.client import AsyncSystemOneClient, LazyClient
+from sayso.config import Options, Settings
 from sayso.errors import InvalidRequestError
 from sayso.server.access import KEY_VARIABLE
 from sayso.server.limits import Limits
-from sayso.settings import Options, Settings, parse_settings
 
 _CLIENT_DEFAULTS = {name: field.default for name, field in Settings.model_fields.items()}
 
@@ -64,7 +64,7 @@ def serve(
         max_prompt_tokens=max_prompt_tokens,
         max_questions=max_questions,
     )
-    parse_settings(options)  # A mistake should not have to wait for the server to start.
+    LazyClient(**options).close()  # A mistake should not have to wait for the server to start.
     if fitted_only and not fitted:
         raise InvalidRequestError("got --fitted-only without --fitted. Add --fitted FOLDER, or leave it out.")
     limits = Limits(
@@ -92,7 +92,7 @@ def serve(
 
     def after_signal(*_: object) -> None:
         """Runs once the requests in flight have finished. A thread that is loading a model cannot be stopped."""
-        if not server.service.ready:
+        if not server.handler.ready:
             os._exit(0)
 
     for number in (signal.SIGINT, signal.SIGTERM):

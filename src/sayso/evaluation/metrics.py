@@ -9,8 +9,8 @@ from statistics import fmean
 from scipy.stats import spearmanr
 from sklearn.metrics import accuracy_score, brier_score_loss, f1_score, roc_auc_score
 
+from sayso.core.scoring import expected_level
 from sayso.evaluation.results import Metrics, Prediction
-from sayso.scoring import expected_level
 
 _BINS = 10
 _Z_95 = 1.959964
@@ -53,8 +53,7 @@ def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) ->
         answers=len(predictions),
         accuracy=accuracy,
         accuracy_interval=_wilson_interval(accuracy, rows),
-        majority_baseline=sum(max(Counter(each.label for each in group).values()) for group in groups)
-        / len(predictions),
+        majority_baseline=sum(map(_commonest_label_count, groups)) / len(predictions),
         macro_f1=fmean(map(_macro_f1, groups)),
         calibration_error=sum(gaps) / len(predictions),
         brier=_brier(predictions),
@@ -67,6 +66,10 @@ def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) ->
         answers_per_second=len(predictions) / seconds,
         tokens_per_answer=tokens / len(predictions),
     )
+
+
+def _commonest_label_count(predictions: Sequence[Prediction]) -> int:
+    return max(Counter(each.label for each in predictions).values())
 
 
 def _wilson_interval(share: float, size: int) -> tuple[float, float]:

@@ -1,10 +1,12 @@
-"""What an evaluation found."""
+"""What an evaluation found, as figures and as text."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
-from sayso.questions import Question, outcomes
+from sayso.core.answers import FrozenModel
+from sayso.core.questions import Question, outcomes
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,8 @@ class Prediction:
         return self.answer == self.label
 
 
-class Metrics(BaseModel):
+class Metrics(FrozenModel):
     """docs/evaluation.md defines each. A metric that does not apply, or is undefined on these rows, is None."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     answers: int
     accuracy: float
@@ -55,10 +55,8 @@ class Metrics(BaseModel):
     tokens_per_answer: float
 
 
-class Evaluation(BaseModel):
+class Evaluation(FrozenModel):
     """`predictions` is left out of dumps."""
-
-    model_config = ConfigDict(frozen=True, defer_build=True)
 
     model: str
     prompt: str
@@ -75,3 +73,36 @@ class Evaluation(BaseModel):
     def title(self) -> str:
         details = [each for each in (self.prompt, self.method) if each not in ("auto", None)]
         return f"{self.model} ({', '.join(map(str, details))})" if details else self.model
+
+
+def _decimal(value: float | None) -> str:
+    return "" if value is None else f"{value:.3f}"
+
+
+_LINES: dict[str, Callable[[Metrics], str]] = {
+    "answers": lambda metrics: str(metrics.answers),
+    "accuracy": lambda metrics: _decimal(metrics.accuracy),
+    "95% interval": lambda metrics: "{:.2f} to {:.2f}".format(*metrics.accuracy_interval),
+    "majority baseline": lambda metrics: _decimal(metrics.majority_baseline),
+    "macro F1": lambda metrics: _decimal(metrics.macro_f1),
+    "F1 of yes": lambda metrics: _decimal(metrics.f1),
+    "AUC": lambda metrics: _decimal(metrics.auc),
+    "rank correlation": lambda metrics: _decimal(metrics.rank_correlation),
+    "calibration error": lambda metrics: _decimal(metrics.calibration_error),
+    "Brier score": lambda metrics: _decimal(metrics.brier),
+    "share accepted": lambda metrics: _decimal(metrics.accepted_share),
+    "error when accepted": lambda metrics: _decimal(metrics.accepted_error),
+    "answers a second": lambda metrics: f"{metrics.answers_per_second:,.2f}",
+    "tokens an answer": lambda metrics: f"{metrics.tokens_per_answer:,.0f}",
+}
+
+
+def sections(evaluations: Sequence[Evaluation]) -> list[tuple[str | None, dict[str, list[str]]]]:
+    """For each question, its figures with a cell for each evaluation. Several questions add None, for overall."""
+    question_ids = list(evaluations[0].questions)
+    tables = []
+    for key in [*question_ids, None] if len(question_ids) > 1 else question_ids:
+        columns = [each.overall if key is None else each.questions[key] for each in evaluations]
+        lines = {name: [cell(metrics) for metrics in columns] for name, cell in _LINES.items()}
+        tables.append((key, {name: cells for name, cells in lines.items() if any(cells)}))
+    return tables

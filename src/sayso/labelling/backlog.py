@@ -1,21 +1,21 @@
 """A table's distinct states, on disk, so that memory does not grow with the table."""
 
-import hashlib
 import json
 import sqlite3
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sayso.content import Content
+from sayso.bulk.answers import Answerer, AnswerWorker, json_key
+from sayso.core.content import Content
+from sayso.data.tables.table import cell_text
 from sayso.errors import InvalidRequestError
-from sayso.tables.table import cell_text
 
 _serialise = json.JSONEncoder(default=cell_text).encode
 
 
-class Item(NamedTuple):
+class DistinctState(NamedTuple):
     """`number` is that of the first row with this state."""
 
     key: str
@@ -23,9 +23,9 @@ class Item(NamedTuple):
     serialised: str
 
     @classmethod
-    def of(cls, state: Content, number: int) -> "Item":
+    def of(cls, state: Content, number: int) -> "DistinctState":
         serialised = _serialise(state)
-        return cls(hashlib.sha256(serialised.encode()).hexdigest()[:32], number, serialised)
+        return cls(json_key(serialised), number, serialised)
 
     @property
     def state(self) -> Content:
@@ -34,14 +34,14 @@ class Item(NamedTuple):
 
 
 class Backlog:
-    def __init__(self, items: Iterable[Item]) -> None:
+    def __init__(self, states: Iterable[DistinctState]) -> None:
         # With no name, SQLite makes a private file that goes with the process, however that ends.
         self._database = sqlite3.connect("")
         try:
             self._database.execute("CREATE TABLE states (key TEXT UNIQUE, number INTEGER PRIMARY KEY, state TEXT)")
             with self._database:
                 self._count = self._database.executemany(
-                    "INSERT OR IGNORE INTO states VALUES (?, ?, ?)", items
+                    "INSERT OR IGNORE INTO states VALUES (?, ?, ?)", states
                 ).rowcount
         except sqlite3.Error as error:
             raise InvalidRequestError(
@@ -55,27 +55,34 @@ class Backlog:
         """Each state's key and number, in the table's order."""
         return self._database.execute("SELECT key, number FROM states ORDER BY number")
 
-    def item(self, number: int) -> Item:
-        return Item(*self._database.execute("SELECT * FROM states WHERE number = ?", (number,)).fetchone())
+    def get(self, number: int) -> DistinctState:
+        return DistinctState(*self._database.execute("SELECT * FROM states WHERE number = ?", (number,)).fetchone())
 
-    def sample(self, size: int) -> list[Item]:
+    def sample(self, size: int) -> list[DistinctState]:
         """A key is a digest, so the lowest are a random sample: the same on every run, and part of any larger one."""
-        return [Item(*row) for row in self._database.execute("SELECT * FROM states ORDER BY key LIMIT ?", (size,))]
+        return [
+            DistinctState(*row) for row in self._database.execute("SELECT * FROM states ORDER BY key LIMIT ?", (size,))
+        ]
 
-    def where(self, is_wanted: Callable[[str], bool]) -> "Selection":
-        return Selection(self, array("q", (number for key, number in self.entries() if is_wanted(key))))
+    def where(self, is_wanted: Callable[[str], bool]) -> "Subset":
+        return Subset(self, array("q", (number for key, number in self.entries() if is_wanted(key))))
 
     def close(self) -> None:
         self._database.close()
 
 
 @dataclass(frozen=True)
-class Selection:
+class Subset:
     backlog: Backlog
     numbers: "array[int]"
 
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __iter__(self) -> Iterator[Item]:
-        return map(self.backlog.item, self.numbers)
+    def __iter__(self) -> Iterator[DistinctState]:
+        return map(self.backlog.get, self.numbers)
+
+
+def answer_states(answerer: Answerer, stage: str, states: Subset | Sequence[DistinctState]) -> None:
+    requests = (answerer.request(each.key, each.state) for each in states)
+    answerer.runner.run(stage, AnswerWorker([answerer]), requests, count=len(states))

@@ -1,109 +1,98 @@
 """A table's rows, answered and handed back with their new cells. Files and data frames both come through here."""
 
-import os
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from itertools import islice
-from typing import Unpack
 
-from sayso.errors import InvalidRequestError, quote
-from sayso.examples import ExamplesInput
-from sayso.fitting.choices import OnProgress
-from sayso.labelling.answerer import Answerer, Workplace
-from sayso.labelling.backlog import Backlog, Item
-from sayso.labelling.cluster import RayCluster
-from sayso.labelling.columns import NewColumns, QuestionColumns
-from sayso.labelling.distilling import HEAD, Distillation, Distiller
-from sayso.labelling.outcomes import Outcome
-from sayso.labelling.results import LabelResult
-from sayso.labelling.tally import Tally
-from sayso.questions import QuestionsInput
-from sayso.rubric import Rubric
-from sayso.settings import Options, parse_settings
-from sayso.store import Store, open_store
-from sayso.tables.states import StateColumns, StateNames
-from sayso.tables.table import Cells, Row, Table
+from sayso.bulk.answers import Answerer, StoredAnswer
+from sayso.bulk.ray import RayCluster, RayExecutor
+from sayso.bulk.runner import BulkRunner, check_limit
+from sayso.bulk.store import open_store
+from sayso.client import client_for
+from sayso.core.questions import QuestionsInput
+from sayso.data.tables.states import StateColumns, StateNames
+from sayso.data.tables.table import Cells, Row, Table
+from sayso.errors import InvalidRequestError
+from sayso.labelling.backlog import Backlog, DistinctState, answer_states
+from sayso.labelling.distillation import HEAD, Distiller
+from sayso.labelling.options import JobOptions
+from sayso.labelling.results import LabelResult, NewColumns, QuestionColumns, Tally
 
 PENDING = "not answered yet"
 
 
-class JobOptions(Options, total=False):
-    """The client's options, and a job's own. docs/label.md lists them."""
+class LabellingJob:
+    """Making one checks what can be checked without reading the rows or loading a model.
 
-    examples: ExamplesInput | None
-    probabilities: bool
-    limit: int | None
-    distil: Distillation | None
-    ray: RayCluster | str | None
-    store: str | os.PathLike[str] | None
-    fresh: bool
-    on_progress: OnProgress
-
-
-class Job:
-    """Making one checks what can be checked without reading the rows or loading a model."""
+    What it opens is closed with `resources`.
+    """
 
     backlog: Backlog
+    answerer: Answerer
 
     def __init__(
-        self, table: Table, questions: QuestionsInput | None, state: StateNames, store: Store, options: JobOptions
+        self,
+        table: Table,
+        questions: QuestionsInput | None,
+        state: StateNames,
+        options: JobOptions,
+        resources: ExitStack,
     ) -> None:
         self._started = time.perf_counter()
-        self.table, self.store, self.states = table, store, StateColumns(table, state)
-        self.limit, self._fresh = options.pop("limit", None), options.pop("fresh", False)
-        self._distillation, ray = options.pop("distil", None), options.pop("ray", None)
-        cluster = RayCluster(address=ray) if isinstance(ray, str) else ray
-        self._place = Workplace(store, cluster, options.pop("on_progress", lambda stage, done, total: None), [])
-        examples, probabilities = options.pop("examples", None), options.pop("probabilities", False)
-        self._settings = parse_settings(options)
-        self._rubric = Rubric(self._settings, questions, examples)
-        self._check_arguments()
-        heads = self._settings.fitted.heads if self._settings.fitted else {}
-        certified = {key for key, head in heads.items() if head.thresholds is not None}
+        self._keep_open = resources.enter_context
+        self.table = table
+        self.states = StateColumns(table, state)
+        # What is left of the options after these is the client's.
+        self.limit = options.pop("limit", None)
+        self._fresh = options.pop("fresh", False)
+        self._distillation = options.pop("distil", None)
+        examples = options.pop("examples", None)
+        probabilities = options.pop("probabilities", False)
+        on_progress = options.pop("on_progress", lambda stage, done, total: None)
+        store = self._keep_open(open_store(options.pop("store", None)))
+        executor = None
+        if ray := options.pop("ray", None):
+            executor = self._keep_open(closing(RayExecutor(RayCluster(address=ray) if isinstance(ray, str) else ray)))
+        self.runner = BulkRunner(store, on_progress, executor)
+        client = self._keep_open(client_for(options))
+        self._settings = client.settings
+        self._question_set = client.question_set(questions, examples)
+        check_limit(self.limit)
+        if self._distillation and client.settings.fitted:
+            raise InvalidRequestError("a head is fitted to a language model, not to a fit. Leave it out.", ("fitted",))
         each_question = [
-            QuestionColumns(key, question, self._settings.confidence, key in certified, probabilities)
-            for key, question in self._rubric.questions.items()
+            QuestionColumns(key, question, client.settings.confidence, key in client.model.certified, probabilities)
+            for key, question in self._question_set.questions.items()
         ]
         self.columns = NewColumns(each_question, table.columns)
         self._tally = Tally(self.columns)
         self._distiller: Distiller | None = None
-        self.resources = ExitStack()
-
-    @property
-    def fingerprint(self) -> str:
-        return self._model.fingerprint
 
     def run(self, compute: bool = True) -> None:
         """Without `compute`, it only finds what is finished, and asks nothing of any model or server."""
-        keep = self.resources.enter_context
-        items = (
-            Item.of(state, row.number) for row in self._rows() if not row.problem and (state := self.states.state(row))
-        )
-        self.backlog = keep(closing(Backlog(items)))
-        self._model = keep(closing(Answerer(self._settings, self._rubric, self._place, offline=not compute)))
+        self.backlog = self._keep_open(closing(Backlog(self._readable_states())))
+        self.answerer = Answerer(self.runner, self._question_set, self._settings, offline=not compute)
         if self._distillation:
-            arguments = self._model, self._settings, self._rubric, self.backlog, self._place
-            self._distiller = keep(closing(Distiller(self._distillation, *arguments)))
-        if not compute:
-            if self._distiller:
-                self._distiller.open_head()
-            return
+            distiller = Distiller(self._distillation, self.answerer, self._settings, self.backlog, self.runner)
+            self._distiller = self._keep_open(closing(distiller))
         if self._fresh:
-            self._model.forget(key for key, _ in self.backlog.entries())
+            self.answerer.forget(key for key, _ in self.backlog.entries())
             if self._distiller:
                 self._distiller.forget()
-        if self._distiller:
+        if self._distiller and compute:
             self._distiller.run()
-        else:
-            self._model.answer("labelling", self.backlog.where(self._model.lacks))
+        elif self._distiller:
+            self._distiller.open_head(offline=True)
+        elif compute:
+            answer_states(self.answerer, "labelling", self.backlog.where(self.answerer.lacks))
 
-    def outcome(self, key: str) -> tuple[Outcome | None, str]:
+    def answers(self, key: str) -> tuple[list[StoredAnswer] | None, str]:
         """Also says who answered."""
-        outcome = self._model.outcome(key)
-        if self._distiller and (not outcome or outcome.error) and (accepted := self._distiller.accepted(key)):
+        answers = self.answerer.answers(key)
+        if not answers and self._distiller and (accepted := self._distiller.accepted(key)):
             return accepted, HEAD
-        return outcome, self._model.name
+        return answers, self.answerer.name
 
     def labelled_rows(self) -> Iterator[tuple[Row, Cells]]:
         return ((row, self._new_cells(row)) for row in self._rows())
@@ -122,7 +111,7 @@ class Job:
             answered_by=tally.answered_by,
             head=self._distiller.fitted_folder if self._distiller else None,
             questions=tally.questions(),
-            stages=self._place.stages,
+            stages=self.runner.stages,
             seconds=time.perf_counter() - self._started,
             errors=tally.errors,
             notes=[
@@ -137,34 +126,27 @@ class Job:
     def _rows(self) -> Iterator[Row]:
         return islice(self.table.rows(), self.limit)
 
+    def _readable_states(self) -> Iterator[DistinctState]:
+        for row in self._rows():
+            if not row.problem and (state := self.states.state(row)):
+                yield DistinctState.of(state, row.number)
+
     def _new_cells(self, row: Row) -> Cells:
-        error = row.problem
-        if not error:
-            if (state := self.states.state(row)) is None:
-                self._tally.blank += 1
-                return self.columns.unanswered(None)
-            outcome, answered_by = self.outcome(Item.of(state, row.number).key)
-            if outcome is None:
-                self._tally.pending += 1
-                return self.columns.unanswered(PENDING)
-            if not (error := outcome.error):
-                self._tally.add_answers(outcome, answered_by)
-                return self.columns.answered(outcome, answered_by)
+        if row.problem:
+            return self._failed(row, row.problem)
+        if (state := self.states.state(row)) is None:
+            self._tally.blank += 1
+            return self.columns.unanswered(None)
+        key = DistinctState.of(state, row.number).key
+        answers, answered_by = self.answers(key)
+        if answers:
+            self._tally.add_answers(answers, answered_by)
+            return self.columns.answered(answers, answered_by)
+        if error := self.answerer.error(key):
+            return self._failed(row, error)
+        self._tally.pending += 1
+        return self.columns.unanswered(PENDING)
+
+    def _failed(self, row: Row, error: str) -> Cells:
         self._tally.add_error(self.table.place(row.number), error)
         return self.columns.unanswered(error)
-
-    def _check_arguments(self) -> None:
-        if self.limit is not None and (not isinstance(self.limit, int) or self.limit < 1):
-            raise InvalidRequestError(f"got {quote(self.limit)}. Give a number of rows, 1 or more.", ("limit",))
-        if self._distillation and self._settings.fitted:
-            raise InvalidRequestError("a head is fitted to a language model, not to a fit. Leave it out.", ("fitted",))
-
-
-@contextmanager
-def open_job(
-    table: Table, questions: QuestionsInput | None, state: StateNames, **options: Unpack[JobOptions]
-) -> Iterator[Job]:
-    with open_store(options.pop("store", None), "label.sqlite") as store:
-        job = Job(table, questions, state, store, options)
-        with job.resources:
-            yield job

@@ -1,21 +1,85 @@
-"""What a labelling job did. docs/label.md defines each figure."""
+"""What a job gives: the columns that it adds to a table, and their summary. docs/label.md defines each."""
 
-from pydantic import BaseModel, ConfigDict
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+from sayso.bulk.answers import StoredAnswer
+from sayso.bulk.runner import Stage
+from sayso.core.answers import FrozenModel
+from sayso.core.questions import Question, Score
+from sayso.core.scoring import Confidence, confidence_of, expected_level, most_probable
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, answer_cells, constant_answer_note, prefixes
+from sayso.data.tables.table import Cells, Column, cell_text, distinct_names, plain_name
+
+DIGITS = 4
 
 
-class _Result(BaseModel):
-    model_config = ConfigDict(frozen=True, defer_build=True)
+class QuestionColumns:
+    def __init__(
+        self, key: str, question: Question, confidence: Confidence, certified: bool, probabilities: bool
+    ) -> None:
+        self.key = key
+        self.answers = answer_cells(question)
+        self.certified = certified
+        self._question = question
+        self._confidence = confidence
+        self._probabilities = probabilities
+        self.columns = [Column(key, type(self.answers[0])), Column(key + CONFIDENCE, float)]
+        if isinstance(question, Score):
+            self.columns.append(Column(f"{key}_score", float))
+        if certified:
+            self.columns.append(Column(f"{key}_accepted", bool))
+        if probabilities:
+            self.columns += [Column(f"{key}_p_{cell_text(answer)}", float) for answer in self.answers]
+
+    def cells(self, answer: StoredAnswer) -> list[object]:
+        probabilities = answer.probabilities
+        cells: list[object] = [
+            self.answers[most_probable(probabilities)],
+            round(confidence_of(self._question, probabilities, self._confidence), DIGITS),
+        ]
+        if self._question.type == "score":
+            cells.append(round(expected_level(probabilities), DIGITS))
+        if self.certified:
+            cells.append(answer.accepted)
+        if self._probabilities:
+            cells += [round(probability, DIGITS) for probability in probabilities]
+        return cells
 
 
-class Stage(_Result):
-    """Work done in this run. `seconds` leaves out loading the model."""
+class NewColumns:
+    """None has the name of one that is `taken`, in any letter case."""
 
-    name: str
-    states: int
-    seconds: float
+    def __init__(self, questions: Sequence[QuestionColumns], taken: Collection[str]) -> None:
+        self.questions = questions
+        wanted = [
+            *(column for each in questions for column in each.columns),
+            Column(ANSWERED_BY, str),
+            Column("error", str),
+        ]
+        names, plain = distinct_names(column.name for column in wanted), set(map(plain_name, taken))
+        self.prefix = next(each for each in prefixes() if plain.isdisjoint(plain_name(each + name) for name in names))
+        self.columns = [Column(self.prefix + name, column.kind) for name, column in zip(names, wanted, strict=True)]
+
+    @property
+    def answer_names(self) -> Mapping[str, str]:
+        names, position = {}, 0
+        for each in self.questions:
+            names[each.key] = self.columns[position].name
+            position += len(each.columns)
+        return names
+
+    def answered(self, answers: Sequence[StoredAnswer], answered_by: str) -> Cells:
+        cells = []
+        for question, answer in zip(self.questions, answers, strict=True):
+            cells += question.cells(answer)
+        return [*cells, answered_by, None]
+
+    def unanswered(self, error: str | None) -> Cells:
+        return [*[None] * (len(self.columns) - 1), error]
 
 
-class QuestionSummary(_Result):
+class QuestionSummary(FrozenModel):
     """`answers` has the number of rows that got each one."""
 
     column: str
@@ -24,7 +88,7 @@ class QuestionSummary(_Result):
     constant_answer: str | None
 
 
-class LabelResult(_Result):
+class LabelResult(FrozenModel):
     """Each row is one of `answered`, `blank`, `failed` and `pending`. `errors` has the first few.
 
     `head` is the folder of the head that was fitted to the model, if one was.
@@ -43,3 +107,51 @@ class LabelResult(_Result):
     seconds: float
     errors: list[str]
     notes: list[str]
+
+
+_MOST_ERRORS_LISTED = 5
+
+
+class Tally:
+    """Counts what the rows got, as they are written."""
+
+    def __init__(self, columns: NewColumns) -> None:
+        self.blank = self.failed = self.pending = 0
+        self.answered_by = Counter[str]()
+        self.errors: list[str] = []
+        self._columns = columns
+        self._answers = [[0] * len(question.answers) for question in columns.questions]
+        self._accepted = [0] * len(columns.questions)
+
+    def add_answers(self, answers: Sequence[StoredAnswer], answered_by: str) -> None:
+        self.answered_by[answered_by] += 1
+        for index, answer in enumerate(answers):
+            self._answers[index][most_probable(answer.probabilities)] += 1
+            self._accepted[index] += bool(answer.accepted)
+
+    def add_error(self, place: str, error: str) -> None:
+        self.failed += 1
+        if self.failed <= _MOST_ERRORS_LISTED:
+            self.errors.append(f"{place}: {error}")
+
+    def questions(self) -> dict[str, QuestionSummary]:
+        summaries, names = {}, self._columns.answer_names
+        for question, counts, accepted in zip(self._columns.questions, self._answers, self._accepted, strict=True):
+            answers = Counter[str]()
+            for answer, count in zip(question.answers, counts, strict=True):
+                answers[cell_text(answer)] += count
+            is_constant = len(answers) > 1 and len(+answers) == 1 and answers.total() > 1
+            summaries[question.key] = QuestionSummary(
+                column=names[question.key],
+                answers=answers,
+                accepted=accepted if question.certified else None,
+                constant_answer=next(iter(+answers)) if is_constant else None,
+            )
+        return summaries
+
+    def notes(self) -> list[str]:
+        return [
+            constant_answer_note(key, summary.constant_answer)
+            for key, summary in self.questions().items()
+            if summary.constant_answer is not None
+        ]

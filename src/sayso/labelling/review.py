@@ -1,40 +1,24 @@
 """The review file: doubtful rows for a person to correct, and a random sample, which alone can certify a threshold."""
 
-import hashlib
 import heapq
-import os
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
+from sayso.bulk.answers import StoredAnswer
+from sayso.core.scoring import most_probable
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED
+from sayso.data.tables.states import MARK
+from sayso.data.tables.table import Cells, Column, distinct_names
+from sayso.data.tables.writing import STDOUT, Destination
 from sayso.errors import InvalidRequestError, quote
-from sayso.fingerprints import digest
-from sayso.labelling.columns import DIGITS, most_probable
-from sayso.labelling.job import Job
-from sayso.labelling.outcomes import Outcome
-from sayso.tables.answers import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED
-from sayso.tables.states import MARK
-from sayso.tables.table import Cells, Column, distinct_names
-from sayso.tables.writing import STDOUT, Destination
-
-DEFAULT_HARD = 100
-DEFAULT_RANDOM = 200
-
-
-@dataclass(frozen=True)
-class Review:
-    """Has `random` states drawn from all, and the `hard` most doubtful of the others.
-
-    By default those are all that a fit did not accept, or with no certified fit, the 100 least certain.
-    """
-
-    path: str | os.PathLike[str]
-    hard: int | None = None
-    random: int = DEFAULT_RANDOM
+from sayso.labelling.job import LabellingJob
+from sayso.labelling.options import DEFAULT_HARD, Review
+from sayso.labelling.results import DIGITS
+from sayso.util.files import digest, file_digest
 
 
 class ReviewWriter:
-    def __init__(self, review: Review, job: Job, taken: Collection[Path]) -> None:
+    def __init__(self, review: Review, job: LabellingJob, taken: Collection[Path]) -> None:
         for name, count in {"hard": review.hard or 0, "random": review.random}.items():
             if not isinstance(count, int) or count < 0:
                 raise InvalidRequestError(f"got {quote(count)}. Give a number of rows, 0 or more.", ("review", name))
@@ -47,13 +31,17 @@ class ReviewWriter:
 
     def write(self) -> str:
         """Gives a line for the summary."""
-        job, salt = self._job, self._job.fingerprint
+        job, salt = self._job, self._job.answerer.key
         # First, and blind to the answers. Another model or fit draws another sample.
         drawn = heapq.nsmallest(self._review.random, self._answered(), key=lambda each: digest(salt, each[0]))
         random = {number for _, number, _ in drawn}
         doubts = (
-            (False not in outcome.accepted, min(map(max, outcome.probabilities)), number)
-            for _, number, outcome in self._answered()
+            (
+                all(answer.accepted is not False for answer in answers),
+                min(max(answer.probabilities) for answer in answers),
+                number,
+            )
+            for _, number, answers in self._answered()
             if number not in random
         )
         if self._review.hard is None and any(question.certified for question in job.columns.questions):
@@ -64,14 +52,14 @@ class ReviewWriter:
         self._refuse_to_lose_corrections()
         rows = (((), self._cells(number, number in hard)) for number in sorted(random | hard))
         self._destination.write(self._columns(), rows)
-        job.store.put({_content_key(self.path): b"review"})
+        job.runner.store.put({file_digest(self.path): b"review"})
         return f"Wrote {len(hard)} hard and {len(random)} random rows to {self.path} for review."
 
-    def _answered(self) -> Iterator[tuple[str, int, Outcome]]:
+    def _answered(self) -> Iterator[tuple[str, int, list[StoredAnswer]]]:
         for key, number in self._job.backlog.entries():
-            outcome, _ = self._job.outcome(key)
-            if outcome and not outcome.error:
-                yield key, number, outcome
+            answers, _ = self._job.answers(key)
+            if answers:
+                yield key, number, answers
 
     def _columns(self) -> list[Column]:
         labels = [question.columns[0] for question in self._job.columns.questions]
@@ -91,21 +79,18 @@ class ReviewWriter:
         return [Column(name, column.kind) for name, column in zip(names, columns, strict=True)]
 
     def _cells(self, number: int, is_hard: bool) -> Cells:
-        item = self._job.backlog.item(number)
-        state, (outcome, answered_by) = item.state, self._job.outcome(item.key)
-        assert outcome is not None
+        distinct = self._job.backlog.get(number)
+        answers, answered_by = self._job.answers(distinct.key)
+        assert answers is not None
+        state = distinct.state
         parts = state.values() if isinstance(state, dict) and len(self._job.states.names) > 1 else [state]
-        asked = list(zip(self._job.columns.questions, outcome.probabilities, strict=True))
-        suggestions = [(each.answers[most_probable(shares)], round(max(shares), DIGITS)) for each, shares in asked]
-        answers = [answer for answer, _ in suggestions]
-        return [*parts, *answers, is_hard, *(cell for pair in suggestions for cell in pair), answered_by, number]
+        labels, suggestions = [], list[object]()
+        for question, answer in zip(self._job.columns.questions, answers, strict=True):
+            labels.append(question.answers[most_probable(answer.probabilities)])
+            suggestions += [labels[-1], round(max(answer.probabilities), DIGITS)]
+        return [*parts, *labels, is_hard, *suggestions, answered_by, number]
 
     def _refuse_to_lose_corrections(self) -> None:
         """Only a review file that is exactly as sayso wrote it is replaced."""
-        if self.path.exists() and not self._job.store.get(_content_key(self.path)):
+        if self.path.exists() and not self._job.runner.store.get(file_digest(self.path)):
             raise InvalidRequestError(f"{self.path} exists, and may hold corrections. Give the review another name.")
-
-
-def _content_key(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

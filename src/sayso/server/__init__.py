@@ -1,1 +1,1 @@
-"""The HTTP door: three dialects and a playground, over one `AsyncSystemOneClient`."""
+"""The HTTP interface: three dialects and a playground, over one `AsyncSystemOneClient`."""

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from sayso.errors import InvalidRequestError, quote
-from sayso.server.refusals import Refusal
+from sayso.server.errors import HttpError
 
 KEY_VARIABLE = "SAYSO_SERVER_KEY"
 
@@ -41,11 +41,11 @@ class Access:
             return
         scheme, _, key = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            raise Refusal(401, "authentication_error", "no API key. Send it as 'Authorization: Bearer KEY'.")
+            raise HttpError(401, "authentication_error", "no API key. Send it as 'Authorization: Bearer KEY'.")
         # Digests have one length, and every one is compared, so the time says nothing about any key.
         given = _digest(key.strip())
         if not sum(hmac.compare_digest(given, known) for known in self._key_digests):
-            raise Refusal(401, "authentication_error", f"wrong API key. Send one from the server's {KEY_VARIABLE}.")
+            raise HttpError(401, "authentication_error", f"wrong API key. Send one from the server's {KEY_VARIABLE}.")
 
     def check_origin(self, headers: Mapping[str, str]) -> None:
         """Browsers put `Origin` on every POST, and a page can forge neither it nor `Host`."""
@@ -53,7 +53,7 @@ class Access:
             return
         host, origin = headers.get("host", "localhost"), headers.get("origin")
         if origin is not None and origin.partition("://")[2].lower() != host.lower():
-            raise Refusal(
+            raise HttpError(
                 403,
                 "permission_error",
                 f"a page from {quote(origin)} may not use this server. Call it from a program or its own playground.",
@@ -61,7 +61,7 @@ class Access:
         # A site can point its own name at this machine, and then has the server's origin (DNS rebinding).
         name = _host_name(host)
         if (self._loopback_only or origin is not None) and name not in self._allowed_hosts and not _is_address(name):
-            raise Refusal(
+            raise HttpError(
                 403,
                 "permission_error",
                 f"this server has no key, and does not answer to the name {quote(name)}. "

@@ -22,9 +22,9 @@ from sayso.server.access import Access
 from sayso.server.dialects.base import Dialect
 from sayso.server.dialects.decisions import DecisionsRequest
 from sayso.server.dialects.system_one import ClassifierRequest, SystemOneRequest
+from sayso.server.errors import HttpError, as_http_error
+from sayso.server.handler import RequestHandler
 from sayso.server.monitoring import Monitored, log_fault
-from sayso.server.refusals import Refusal, as_refusal
-from sayso.server.service import Service
 
 _DIALECTS: dict[str, type[Dialect]] = {
     dialect.path: dialect for dialect in (SystemOneRequest, ClassifierRequest, DecisionsRequest)
@@ -42,7 +42,7 @@ _REFUSED: dict[int | str, dict[str, Any]] = {
 }
 
 
-def create_app(service: Service, access: Access) -> ASGIApp:
+def create_app(handler: RequestHandler, access: Access) -> ASGIApp:
     app = FastAPI(
         title="sayso",
         version=version("sayso"),
@@ -55,11 +55,11 @@ def create_app(service: Service, access: Access) -> ASGIApp:
     )
     started = datetime.now(UTC)
     for dialect in _DIALECTS.values():
-        _add_dialect(app, dialect, service)
+        _add_dialect(app, dialect, handler)
 
     @app.get("/v1/models", summary="The served model, in TypeSafe's shape and in OpenAI's")
     async def models() -> dict[str, Any]:
-        model = service.client.name
+        model = handler.client.name
         described = {model: "The model that this server runs.", "jev-latest": f"An alias of {model}."}
         return {
             "models": [
@@ -68,19 +68,19 @@ def create_app(service: Service, access: Access) -> ASGIApp:
             ],
             "object": "list",
             "data": [{"id": model, "object": "model", "created": int(started.timestamp()), "owned_by": "sayso"}],
-            "x_fitted_questions": list(service.client.fitted_questions),
+            "x_fitted_questions": list(handler.client.fitted_questions),
         }
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health", summary="200 once the model is warm, and 503 until then")
     async def health() -> JSONResponse:
-        if not service.ready:
+        if not handler.ready:
             return JSONResponse({"status": "loading"}, 503, {"Retry-After": "1"})
-        return JSONResponse({"status": "ready"} | ({} if access.needs_key else {"model": service.client.name}))
+        return JSONResponse({"status": "ready"} | ({} if access.needs_key else {"model": handler.client.name}))
 
     @app.get("/metrics", summary="Prometheus metrics", response_class=Response)
     async def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(generate_latest(handler.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/", include_in_schema=False)
     async def playground() -> FileResponse:
@@ -90,13 +90,13 @@ def create_app(service: Service, access: Access) -> ASGIApp:
     StandaloneDocs(app)  # FastAPI's own page would load its scripts from a CDN.
     _describe_bodies(app.openapi(), access)
     app.add_middleware(_Guarded, access)
-    return Monitored(app, service.metrics, _ROUTES)
+    return Monitored(app, handler.metrics, _ROUTES)
 
 
-def _add_dialect(app: FastAPI, dialect: type[Dialect], service: Service) -> None:
+def _add_dialect(app: FastAPI, dialect: type[Dialect], handler: RequestHandler) -> None:
     # FastAPI is not given the body, which it would read with no limit and parse on the event loop.
     async def answer(request: Request) -> Response:
-        return Response(await service.answer(dialect, request), media_type="application/json")
+        return Response(await handler.answer(dialect, request), media_type="application/json")
 
     content = {"application/json": {"schema": {"$ref": _SCHEMAS + dialect.__name__}}}
     app.post(
@@ -122,7 +122,7 @@ def _describe_bodies(openapi: dict[str, Any], access: Access) -> None:
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
     message = f"{error.detail}. /docs lists the routes and their methods."
-    response = _refuse(request.scope, Refusal(error.status_code, "api_usage_error", message))
+    response = _refuse(request.scope, HttpError(error.status_code, "api_usage_error", message))
     response.headers.update(error.headers or {})
     return response
 
@@ -156,9 +156,9 @@ def _drop_locals(error: BaseException | None) -> None:
 
 
 def _refuse(scope: Scope, error: Exception) -> Response:
-    refusal = as_refusal(error)
-    if refusal.status >= 500 and refusal is not error:
+    failure = as_http_error(error)
+    if failure.status >= 500 and failure is not error:
         log_fault(scope["request_id"], error)
     # In ASCII, since the caller's text in a message need not be valid Unicode.
-    body = json.dumps(_DIALECTS.get(scope["path"], Dialect).error_body(refusal))
-    return Response(body, refusal.status, refusal.headers, "application/json")
+    body = json.dumps(_DIALECTS.get(scope["path"], Dialect).error_body(failure))
+    return Response(body, failure.status, failure.headers, "application/json")

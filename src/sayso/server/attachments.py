@@ -4,29 +4,27 @@ The client reads images only in a conversation. So a state that holds one become
 images follow the state, numbered, in a call of their own, which leaves the other questions' answers unchanged.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from sayso.content import as_text
+from sayso.core.images import IMAGE_PARTS, Image, RichText, as_rich_json, concat, images_in, parse_image, parts_of
+from sayso.core.states import Turn, parse_state, tools_as_text
 from sayso.errors import InvalidRequestError
-from sayso.images import IMAGE_PARTS, PLACEHOLDER, Image, parse_image
-from sayso.prompts.turns import tools_as_text
-from sayso.server.calls import Call
+from sayso.server.dialects.base import ClientCall
+from sayso.server.errors import too_large
 from sayso.server.limits import Limits
-from sayso.server.refusals import too_large
-from sayso.states import Turn, parse_state
 
 
-def split_by_images(call: Call, named: Mapping[str, Image], limits: Limits) -> list[Call]:
+def split_by_images(call: ClientCall, named: Mapping[str, Image], limits: Limits) -> list[ClientCall]:
     """The calls that show each image of `named` wherever `call` has its name."""
     if len(named) > limits.max_images:
         raise too_large("the number of images", limits.max_images, "--max-images")
     tally = _Tally(limits)
     for image in _inline_images([call.state, call.messages, call.questions, call.examples]):
         tally.add(image)
-    return _Placer(named, tally).calls(call) if named else [call]
+    return _Placer(named, tally).calls(call) if named or call.has_rich_questions else [call]
 
 
 class _Tally:
@@ -51,14 +49,14 @@ class _Placer:
     def __init__(self, named: Mapping[str, Image], tally: _Tally) -> None:
         self._named = named
         self._tally = tally
+        self._names = sorted(named, key=len, reverse=True)
         self._unused = set(named)
-        self._by_digest = {image.digest: image for image in named.values()}
 
-    def calls(self, call: Call) -> list[Call]:
+    def calls(self, call: ClientCall) -> list[ClientCall]:
         turns = self._turns(call.state, call.messages)
         call = replace(call, examples=self._examples(call.examples))
-        if any(PLACEHOLDER.search(turn.content) for turn in turns):
-            call = replace(call, state=None, messages=self._messages(turns))
+        if any(images_in(turn.content) for turn in turns):
+            call = replace(call, state=None, messages=_messages(turns))
         groups: dict[tuple[Image, ...], dict[str, Any]] = {}
         for key, question in call.questions.items() if isinstance(call.questions, dict) else ():
             own: list[Image] = []
@@ -72,21 +70,32 @@ class _Placer:
             )
         return [self._call(call, turns, own, questions) for own, questions in groups.items()] or [call]
 
-    def _call(self, call: Call, turns: list[Turn], own: tuple[Image, ...], questions: dict[str, Any]) -> Call:
+    def _call(
+        self, call: ClientCall, turns: list[Turn], own: tuple[Image, ...], questions: dict[str, Any]
+    ) -> ClientCall:
         if not own:
             return replace(call, questions=questions)
-        shown = "".join(f"Image {number}:{image.placeholder}" for number, image in enumerate(own, 1))
-        return replace(call, state=None, messages=self._messages([*turns, Turn("user", shown)]), questions=questions)
+        shown = concat(*(concat(f"Image {number}:", image) for number, image in enumerate(own, 1)))
+        return replace(call, state=None, messages=_messages([*turns, Turn("user", shown)]), questions=questions)
 
     def _question(self, question: Any, own: list[Image]) -> Any:
-        def mention(image: Image) -> str:
-            if image not in own:
-                own.append(image)
-            return f"image {own.index(image) + 1}"
+        """With a number in the place of each image, which is added to `own`."""
+
+        def mention(part: str | Image) -> str:
+            if isinstance(part, str):
+                return part
+            if part not in own:
+                own.append(part)
+            return f"image {own.index(part) + 1}"
+
+        def numbered(text: RichText) -> str:
+            for image in images_in(text):  # These came inside the question, and under no name.
+                self._tally.add(image)
+            return "".join(map(mention, parts_of(self._with_images(text))))
 
         if not isinstance(question, dict):
             return question
-        texts = {key: self._replace(question[key], mention) for key in ("instructions", "criteria") if key in question}
+        texts = {key: _map_texts(numbered, question[key]) for key in ("instructions", "criteria") if key in question}
         return question | texts | {"examples": self._examples(question.get("examples"))}
 
     def _examples(self, examples: Any) -> Any:
@@ -98,63 +107,60 @@ class _Placer:
     def _example(self, example: Any) -> Any:
         with suppress(InvalidRequestError):
             turns = self._turns(example.get("state") if isinstance(example, dict) else None)
-            if any(PLACEHOLDER.search(turn.content) for turn in turns):
-                return example | {"state": self._messages(turns)}
+            if any(images_in(turn.content) for turn in turns):
+                return example | {"state": _messages(turns)}
         return example
 
     def _turns(self, state: object, messages: object = None) -> list[Turn]:
-        """The state as plain turns, with placeholders for all its images."""
+        """The state as plain turns, with all its images in their places."""
         parsed = parse_state(state, messages)
-        self._by_digest |= {image.digest: image for image in parsed.images}
-        said = [(turn.role, turn.content) for turn in tools_as_text(parsed.turns)]
-        return [
-            Turn(role, as_text(self._replace(content, lambda image: image.placeholder)))
-            for role, content in (said if said else [("user", parsed.data or "")])
-        ]
+        if parsed.turns:
+            return [Turn(turn.role, self._with_images(turn.content)) for turn in tools_as_text(parsed.turns)]
+        data = _map_texts(self._with_images, parsed.data or "")
+        return [Turn("user", data if isinstance(data, str | tuple) else as_rich_json(data))]
 
-    def _messages(self, turns: list[Turn]) -> list[dict[str, Any]]:
-        def parts(text: str) -> Iterator[dict[str, Any]]:
-            for index, piece in enumerate(PLACEHOLDER.split(text)):
-                if index % 2:
-                    yield self._by_digest[piece].as_part()
-                elif piece.strip():
-                    yield {"type": "text", "text": piece.strip()}
+    def _with_images(self, text: RichText) -> RichText:
+        return concat(*(piece for part in parts_of(text) for piece in self._pieces(part)))
 
-        return [{"role": turn.role, "content": list(parts(turn.content))} for turn in turns]
-
-    def _replace(self, value: Any, stand_in: Callable[[Image], str]) -> Any:
-        """`value` with a stand-in for each name in its strings. Keys stay, since answers are given by key."""
-        if isinstance(value, dict):
-            return {key: self._replace(item, stand_in) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._replace(item, stand_in) for item in value]
-        if not isinstance(value, str):
-            return value
-        # Placeholders are split off too, so that a name such as "image" is not found inside one.
-        names = [*self._named, *(image.placeholder for image in self._by_digest.values())]
-        return "".join(self._pieces(value, sorted(names, key=len, reverse=True), stand_in))
-
-    def _pieces(self, text: str, names: list[str], stand_in: Callable[[Image], str]) -> Iterator[str]:
+    def _pieces(self, part: str | Image) -> Iterator[str | Image]:
         """A regular expression made of the caller's names could take minutes over a large text."""
-        name = next((name for name in names if name in text), None)
-        if name is None:
-            yield text
+        name = next((name for name in self._names if isinstance(part, str) and name in part), None)
+        if isinstance(part, Image) or name is None:
+            yield part
             return
-        # With more pieces than this, the tally refuses the request anyway.
-        for index, piece in enumerate(text.split(name, self._tally.limits.max_images + 1)):
-            if index:
-                yield stand_in(self._use(name)) if name in self._named else name
-            yield from self._pieces(piece, names, stand_in)
-
-    def _use(self, name: str) -> Image:
         self._unused.discard(name)
-        self._tally.add(self._named[name])
-        return self._named[name]
+        # With more pieces than this, the tally refuses the request anyway.
+        for index, piece in enumerate(part.split(name, self._tally.limits.max_images + 1)):
+            if index:
+                self._tally.add(self._named[name])
+                yield self._named[name]
+            yield from self._pieces(piece)
+
+
+def _messages(turns: Iterable[Turn]) -> list[dict[str, Any]]:
+    def parts(text: RichText) -> Iterator[dict[str, Any]]:
+        for part in parts_of(text):
+            if isinstance(part, Image):
+                yield part.as_part()
+            elif part.strip():
+                yield {"type": "text", "text": part.strip()}
+
+    return [{"role": turn.role, "content": list(parts(turn.content))} for turn in turns]
+
+
+def _map_texts(change: Callable[[RichText], RichText], value: Any) -> Any:
+    """A JSON value with each text changed. Keys stay, since answers are given by key."""
+    if isinstance(value, dict):
+        return {key: _map_texts(change, item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_map_texts(change, item) for item in value]
+    return change(value) if isinstance(value, str | tuple) else value
 
 
 def _inline_images(value: object) -> Iterator[Image]:
     if isinstance(value, dict) and value.get("type") in IMAGE_PARTS:
         with suppress(InvalidRequestError):  # It is a record of the caller's, or the client will name the fault.
             yield parse_image(value)
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _inline_images(item)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _inline_images(item)

@@ -12,10 +12,10 @@ from typing import Any
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 from starlette.requests import Request
 
-from sayso.documents import unique_keys
+from sayso.data.documents import unique_keys
 from sayso.errors import InvalidRequestError, first_line, quote
+from sayso.server.errors import HttpError, too_large
 from sayso.server.limits import Limits
-from sayso.server.refusals import Refusal, too_large
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -36,7 +36,7 @@ async def read_body(request: Request, limits: Limits, hold: Callable[[int], None
     encoding = request.headers.get("content-encoding", "").lower() or "identity"
     if encoding not in ("identity", *_DECOMPRESSORS):
         message = f"got the Content-Encoding {quote(encoding)}. Use zstd, gzip or none."
-        raise Refusal(415, "invalid_request_error", message)
+        raise HttpError(415, "invalid_request_error", message)
     body = await _receive(request, limits, hold)
     if encoding != "identity":
         body = await asyncio.to_thread(_decompress, body, encoding, limits.max_expanded_bytes)
@@ -71,7 +71,7 @@ async def _receive(request: Request, limits: Limits, hold: Callable[[int], None]
                 hold(len(body))
     except TimeoutError:
         message = f"the body took over {limits.max_upload_seconds:g} s. Try again, or raise --max-upload-seconds."
-        raise Refusal(408, "timeout_error", message) from None
+        raise HttpError(408, "timeout_error", message) from None
     return bytes(body)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sayso.server.refusals import Refusal
+from sayso.server.errors import HttpError
 
 _MIB = 2**20
 
@@ -53,5 +53,5 @@ class Queue:
             self.bytes -= held
 
 
-def _full(load: str, flag: str) -> Refusal:
-    return Refusal(429, "rate_limit_error", f"the server is busy with {load}. Try again shortly, or raise {flag}.")
+def _full(load: str, flag: str) -> HttpError:
+    return HttpError(429, "rate_limit_error", f"the server is busy with {load}. Try again shortly, or raise {flag}.")

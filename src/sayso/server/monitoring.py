@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sayso.answers import SystemOneResponse
+from sayso.core.answers import SystemOneResponse
 from sayso.server.limits import Queue
 
 log = logging.getLogger("sayso.server")
@@ -19,7 +19,7 @@ _SECONDS_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30,
 _POLLED_ROUTES = ("/health", "/metrics")
 
 
-class Metrics:
+class PrometheusMetrics:
     def __init__(self, queue: Queue) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -47,7 +47,7 @@ class Metrics:
 class Monitored:
     """ASGI middleware. A path that is not in `routes` is the caller's own text, and is recorded as "other"."""
 
-    def __init__(self, app: ASGIApp, metrics: Metrics, routes: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, metrics: PrometheusMetrics, routes: Collection[str]) -> None:
         self._app = app
         self._metrics = metrics
         self._routes = routes

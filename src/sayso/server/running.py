@@ -13,9 +13,9 @@ from sayso.client import AsyncSystemOneClient
 from sayso.errors import InvalidRequestError, quote
 from sayso.server.access import KEY_VARIABLE, Access, keys_from_environment
 from sayso.server.app import create_app
+from sayso.server.handler import RequestHandler
 from sayso.server.limits import Limits
 from sayso.server.monitoring import log
-from sayso.server.service import Service
 
 # Proxies commonly keep an idle connection for 60 seconds, and fail a request if the server closes it first.
 _KEEP_ALIVE_SECONDS = 75
@@ -41,10 +41,10 @@ class Server:
         self._socket = _listen(host, port, may_be_public=bool(keys) or allow_keyless)
         address, port = self._socket.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
-        self.service = Service(self._limits, fitted_only)
+        self.handler = RequestHandler(self._limits, fitted_only)
         access = Access(keys, [host, *allowed_hosts], ipaddress.ip_address(address).is_loopback)
         config = uvicorn.Config(
-            create_app(self.service, access),
+            create_app(self.handler, access),
             http="h11",
             ws="none",
             lifespan="off",
@@ -70,7 +70,7 @@ class Server:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(self._limits.max_queue + 1))
         serving = asyncio.create_task(self._uvicorn.serve([self._socket]))
         try:
-            async with await asyncio.to_thread(self._open_client) as client, self.service.using(client):
+            async with await asyncio.to_thread(self._open_client) as client, self.handler.using(client):
                 log.info("serving %s at %s", client.name, self.url)
                 await serving
         finally:

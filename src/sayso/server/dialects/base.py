@@ -1,18 +1,47 @@
-"""What the dialects share."""
+"""What the dialects share. Each comes down to calls to the client."""
 
 import re
 from abc import abstractmethod
+from collections import ChainMap
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from sayso.answers import Answer, ChoiceAnswer, NoulAnswer, SystemOneResponse
-from sayso.errors import InvalidRequestError, Location, quote
-from sayso.images import Image
-from sayso.scoring import Confidence, jev_choice_confidence, jev_score_confidence
-from sayso.server.calls import Call
-from sayso.server.refusals import Refusal
+from sayso.core.answers import Answer, ChoiceAnswer, NoulAnswer, SystemOneResponse, total_usage
+from sayso.core.images import Image
+from sayso.core.scoring import Confidence, jev_choice_confidence, jev_score_confidence
+from sayso.errors import InvalidRequestError, Location, dotted_path, quote
+from sayso.server.errors import HttpError
+
+
+@dataclass(frozen=True)
+class ClientCall:
+    """The arguments of `system_one`, as the caller wrote them. The client checks them.
+
+    If `has_rich_questions`, some instructions are `RichText` with images, which the client does not take as they are.
+    """
+
+    state: Any = None
+    messages: Any = None
+    questions: Any = None
+    examples: Any = None
+    diagnostics: bool = False
+    has_rich_questions: bool = False
+
+
+def merge_responses(responses: Sequence[SystemOneResponse], question_ids: Sequence[str]) -> SystemOneResponse:
+    """One response, in the order of `question_ids`, for questions that were asked in several calls."""
+
+    def joined(field: str) -> dict[str, Any] | None:
+        pieces = [piece for response in responses if (piece := getattr(response, field)) is not None]
+        whole = ChainMap(*pieces)
+        return {key: whole[key] for key in question_ids if key in whole} if pieces else None
+
+    usage = total_usage([response.usage for response in responses])
+    by_id = {field: joined(field) for field in ("answers", "reasoning", "diagnostics")}
+    return responses[0].model_copy(update={**by_id, "usage": usage})
 
 
 class Dialect(BaseModel):
@@ -40,7 +69,7 @@ class Dialect(BaseModel):
     def check_model(self, served: str) -> None:
         """A name never selects a model. Gateways put the provider in front of it, as in `typesafe/jev-latest`."""
         if self.model not in (None, served) and not re.sub(r"^\S*/", "", self.model).startswith(self.hosted_names):
-            raise Refusal(
+            raise HttpError(
                 400,
                 "api_usage_error",
                 f"model: got {quote(self.model)}, but this server runs {served!r}. Use that name, or 'jev-latest'.",
@@ -48,11 +77,11 @@ class Dialect(BaseModel):
             )
 
     @abstractmethod
-    def call(self) -> Call: ...
+    def call(self) -> ClientCall: ...
 
-    @abstractmethod
     def named_images(self, parts: Mapping[str, bytes]) -> dict[str, Image]:
         """The images that the call's texts refer to, by the name used there. `parts` came in a multipart body."""
+        return {}
 
     @abstractmethod
     def reply(self, response: SystemOneResponse) -> BaseModel: ...
@@ -61,11 +90,11 @@ class Dialect(BaseModel):
         """Turn the error's place in the call into its place in this body."""
 
     @classmethod
-    def error_body(cls, refusal: Refusal) -> dict[str, Any]:
+    def error_body(cls, failure: HttpError) -> dict[str, Any]:
         """TypeSafe's shapes."""
-        if refusal.status == 422:
-            return {"detail": [{"loc": ["body", *refusal.location], "msg": refusal.problem, "type": "value_error"}]}
-        return {"detail": {"error_type": refusal.kind, "message": refusal.message, **refusal.counts}}
+        if failure.status == 422:
+            return {"detail": [{"loc": ["body", *failure.location], "msg": failure.problem, "type": "value_error"}]}
+        return {"detail": {"error_type": failure.kind, "message": failure.message, **failure.counts}}
 
 
 def with_confidence(answer: Answer, formula: Confidence) -> Answer:
@@ -77,10 +106,10 @@ def with_confidence(answer: Answer, formula: Confidence) -> Answer:
     return answer.model_copy(update={"confidence": max(probabilities) if formula == "max" else jev(probabilities)})
 
 
-def error_object(refusal: Refusal, code: str | int) -> dict[str, Any]:
+def error_object(failure: HttpError, code: str | int) -> dict[str, Any]:
     """OpenAI's shape, which Simple Jev follows."""
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in refusal.location)
-    return {"message": refusal.message, "type": refusal.kind, "code": code, "param": path[1:] or None, **refusal.counts}
+    path = dotted_path(failure.location)
+    return {"message": failure.message, "type": failure.kind, "code": code, "param": path or None, **failure.counts}
 
 
 def _explain(error: ValidationError, document: object) -> InvalidRequestError:

@@ -1,27 +1,115 @@
-"""OpenAI's `/v1/decisions`."""
+"""OpenAI's `/v1/decisions`: its messages, tool calls and questions, and its answers."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
 
-from sayso.answers import Answer, ChoiceAnswer, NoulAnswer, ScoreAnswer, SystemOneResponse
+from sayso.core.answers import Answer, ChoiceAnswer, NoulAnswer, ScoreAnswer, SystemOneResponse
+from sayso.core.content import as_text
+from sayso.core.images import Image, RichText, images_in, join, parse_image
+from sayso.core.questions import Example
 from sayso.errors import InvalidRequestError, located, quote
-from sayso.images import Image
-from sayso.questions import Example
-from sayso.server.calls import Call
-from sayso.server.dialects.base import Dialect, error_object, with_confidence
-from sayso.server.dialects.decision_inputs import InputItem, Parts, images_of, text_of
-from sayso.server.refusals import Refusal
+from sayso.server.dialects.base import ClientCall, Dialect, error_object, with_confidence
+from sayso.server.errors import HttpError
 
 _EXAMPLE: dict[str, Any] = {
     "model": "gpt-6-luna",
     "input": "I was charged twice for order #4471.",
     "questions": [{"type": "predicate", "name": "refund", "instructions": "Is a refund due?"}],
 }
+
+
+class TextPart(BaseModel):
+    type: Literal["input_text", "output_text"]
+    text: str
+
+
+class RefusalPart(BaseModel):
+    type: Literal["refusal"]
+    refusal: str
+
+    @property
+    def text(self) -> str:
+        return self.refusal
+
+
+class JsonPart(BaseModel):
+    type: Literal["input_json"]
+    data: dict[str, Any] | list[Any]
+
+    @property
+    def text(self) -> str:
+        return as_text(self.data)
+
+
+class ImagePart(BaseModel):
+    type: Literal["input_image"]
+    image_url: str = Field(description="A data URL. The server fetches nothing.")
+
+    @property
+    def image(self) -> Image:
+        return parse_image(self.model_dump())
+
+
+Parts = str | list[Annotated[TextPart | RefusalPart | JsonPart | ImagePart, Field(discriminator="type")]]
+
+
+class InputMessage(BaseModel):
+    type: Literal["message"] = "message"
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Parts
+
+    def message(self) -> dict[str, Any]:
+        return {"role": self.role, "content": _content(self.content)}
+
+
+class InputToolCall(BaseModel):
+    type: Literal["function_call", "custom_tool_call"]
+    call_id: str
+    name: str
+    arguments: str = Field(validation_alias=AliasChoices("arguments", "input"))
+
+    def message(self) -> dict[str, Any]:
+        function = {"name": self.name, "arguments": self.arguments}
+        return {"role": "assistant", "tool_calls": [{"id": self.call_id, "type": "function", "function": function}]}
+
+
+class InputToolOutput(BaseModel):
+    type: Literal["function_call_output", "custom_tool_call_output"]
+    call_id: str
+    output: Parts
+
+    def message(self) -> dict[str, Any]:
+        return {"role": "tool", "tool_call_id": self.call_id, "content": _content(self.output)}
+
+
+def _item_type(item: Any) -> Any:
+    """A message may leave its type out."""
+    return {"type": "message", **item} if isinstance(item, dict) else item
+
+
+InputItem = Annotated[
+    InputMessage | InputToolCall | InputToolOutput, Field(discriminator="type"), BeforeValidator(_item_type)
+]
+
+
+def rich_text_of(instructions: Parts) -> RichText:
+    if isinstance(instructions, str):
+        return instructions
+    pieces = []
+    for index, part in enumerate(instructions):
+        with located("instructions", index):
+            pieces.append(part.image if isinstance(part, ImagePart) else part.text)
+    return join("\n", pieces)
+
+
+def _content(parts: Parts) -> str | list[dict[str, Any]]:
+    if isinstance(parts, str):
+        return parts
+    return [part.model_dump() if isinstance(part, ImagePart) else {"type": "text", "text": part.text} for part in parts]
 
 
 class _Closed(BaseModel):
@@ -46,7 +134,7 @@ class _Question(_Closed):
     examples: SkipValidation[list[Example] | None] = None
 
     def _fields(self) -> dict[str, Any]:
-        return {"instructions": text_of(self.instructions or "") or None, "examples": self.examples}
+        return {"instructions": rich_text_of(self.instructions or "") or None, "examples": self.examples}
 
 
 class DecisionPredicate(_Question):
@@ -123,7 +211,7 @@ class DecisionScore(_Question):
 DecisionQuestion = Annotated[DecisionPredicate | DecisionChoice | DecisionScore, Field(discriminator="type")]
 
 
-class Decision(BaseModel):
+class DecisionsResponse(BaseModel):
     model: str
     answers: list[dict[str, Any]] = Field(
         description="In the order of the questions. Each has `type` and `name`; then a predicate has `probability`, "
@@ -138,7 +226,7 @@ class DecisionsRequest(Dialect):
 
     path = "/v1/decisions"
     summary = "Answer questions (OpenAI's Decisions)"
-    reply_type = Decision
+    reply_type = DecisionsResponse
     hosted_names = ("jev-", "gpt-")
     may_decline = True
 
@@ -156,20 +244,18 @@ class DecisionsRequest(Dialect):
             by_id[key] = question
         return by_id
 
-    def call(self) -> Call:
+    def call(self) -> ClientCall:
         questions = {}
         for key, question in self.by_id.items():
             with located("questions", key):
                 questions[key] = question.question()
-        call = Call(questions=questions, diagnostics=self.diagnostics)
+        has_images = any(images_in(question["instructions"] or "") for question in questions.values())
+        call = ClientCall(questions=questions, diagnostics=self.diagnostics, has_rich_questions=has_images)
         if isinstance(self.input, str):
             return replace(call, state=self.input)
         return replace(call, messages=[item.message() for item in self.input])
 
-    def named_images(self, parts: Mapping[str, bytes]) -> dict[str, Image]:
-        return {image.placeholder: image for each in self.questions for image in images_of(each.instructions or "")}
-
-    def reply(self, response: SystemOneResponse) -> Decision:
+    def reply(self, response: SystemOneResponse) -> DecisionsResponse:
         answers = [{"name": question.name, **_answer(question, key, response)} for key, question in self.by_id.items()]
         used = response.usage
         usage = {
@@ -179,7 +265,7 @@ class DecisionsRequest(Dialect):
             "input_tokens_details": {"cached_tokens": used.cached_tokens, "cache_write_tokens": 0},
             "output_tokens_details": {"reasoning_tokens": used.reasoning_tokens},
         }
-        return Decision(model=response.model, answers=answers, usage=usage)
+        return DecisionsResponse(model=response.model, answers=answers, usage=usage)
 
     def relocate(self, error: InvalidRequestError) -> None:
         match error.location:
@@ -191,9 +277,9 @@ class DecisionsRequest(Dialect):
                 error.location = ("questions", list(self.by_id).index(key), *rest)
 
     @classmethod
-    def error_body(cls, refusal: Refusal) -> dict[str, Any]:
+    def error_body(cls, failure: HttpError) -> dict[str, Any]:
         """OpenAI's SDK reads `error`. `detail` is there for a gateway that treats every route alike."""
-        return {"error": error_object(refusal, code=refusal.kind), **super().error_body(refusal)}
+        return {"error": error_object(failure, code=failure.kind), **super().error_body(failure)}
 
 
 def _answer(question: DecisionQuestion, key: str, response: SystemOneResponse) -> dict[str, Any]:

@@ -6,15 +6,14 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 
-from sayso.answers import ScoreAnswer, SystemOneResponse
-from sayso.content import Content
+from sayso.core.answers import ScoreAnswer, SystemOneResponse
+from sayso.core.content import Content
+from sayso.core.images import Image, image_from_base64
+from sayso.core.questions import Example, Question
+from sayso.core.scoring import Confidence
 from sayso.errors import InvalidRequestError, located, quote
-from sayso.images import Image, image_from_base64
-from sayso.questions import Example, Question
-from sayso.scoring import Confidence
-from sayso.server.calls import Call
-from sayso.server.dialects.base import Dialect, error_object, with_confidence
-from sayso.server.refusals import Refusal
+from sayso.server.dialects.base import ClientCall, Dialect, error_object, with_confidence
+from sayso.server.errors import HttpError
 
 _EXAMPLE: dict[str, Any] = {
     "model": "jev-latest",
@@ -61,8 +60,8 @@ class SystemOneRequest(Dialect):
     examples: SkipValidation[list[Example] | dict[str, list[Example]] | None] = None
     assets: dict[str, Asset] | None = Field(default=None, description="Images, by the name that stands for each.")
 
-    def call(self) -> Call:
-        return Call(self.state, self.messages, self.questions, self.examples, self.diagnostics)
+    def call(self) -> ClientCall:
+        return ClientCall(self.state, self.messages, self.questions, self.examples, self.diagnostics)
 
     def named_images(self, parts: Mapping[str, bytes]) -> dict[str, Image]:
         images = {}
@@ -97,11 +96,11 @@ class ClassifierRequest(SystemOneRequest):
 
     options: ClassifierOptions | None = None
 
-    def call(self) -> Call:
+    def call(self) -> ClientCall:
         return replace(super().call(), diagnostics=self.diagnostics or bool(self.options and self.options.raw_logits))
 
     @classmethod
-    def error_body(cls, refusal: Refusal) -> dict[str, Any]:
-        error = error_object(refusal, code=refusal.status)
-        details = [{"param": error["param"], "message": refusal.problem, "type": "value_error"}]
-        return {"error": error | {"details": details if refusal.status == 422 else []}}
+    def error_body(cls, failure: HttpError) -> dict[str, Any]:
+        error = error_object(failure, code=failure.status)
+        details = [{"param": error["param"], "message": failure.problem, "type": "value_error"}]
+        return {"error": error | {"details": details if failure.status == 422 else []}}

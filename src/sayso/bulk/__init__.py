@@ -1,0 +1,1 @@
+"""Long jobs: one runner, its store, and Ray as a second executor."""

@@ -1,0 +1,1 @@
+"""Questions, states and answers, and the `Model` protocol that everything above is written against."""

@@ -1,0 +1,1 @@
+"""The user's files: documents, tables and labelled rows."""

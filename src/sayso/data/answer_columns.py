@@ -1,0 +1,37 @@
+"""How answers stand in a table: what `sayso label` writes, and `eval` and `fit` read back."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from sayso.core.content import as_text
+from sayso.core.questions import Choice, Noul, Question, Score
+from sayso.errors import quote
+
+ANSWERED_BY = "answered_by"
+HARD = "hard"
+CONFIDENCE = "_confidence"
+SUGGESTED = "_suggested"
+
+
+def prefixes() -> Iterator[str]:
+    """For the names of all the new columns: the first that leaves the user's own alone."""
+    yield from ("", "sayso_")
+    yield from (f"sayso{number}_" for number in count(2))
+
+
+def answer_cells(question: Question) -> list[str] | list[bool]:
+    """Each of `outcomes(question)` as a person would write it."""
+    match question:
+        case Choice():
+            return list(question.criteria)
+        case Score():
+            return [as_text(level) for level in question.criteria]
+        case Noul():
+            return [True, False]
+
+
+def constant_answer_note(question_id: str, answer: str) -> str:
+    return (
+        f"{quote(question_id)} gave the answer {quote(answer)} on every row. Reword it, add examples, or check that "
+        "the rows hold other cases."
+    )

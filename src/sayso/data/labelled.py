@@ -1,0 +1,264 @@
+"""Labelled rows, from a file or from Python, all checked before any model work."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from sayso.client import SystemOneClient
+from sayso.core.content import as_text
+from sayso.core.question_set import QuestionSet
+from sayso.core.questions import Choice, ExamplesInput, Noul, Question, Score, outcomes
+from sayso.core.states import State
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED, answer_cells, prefixes
+from sayso.data.tables.json_lines import JsonLinesTable
+from sayso.data.tables.reading import open_table
+from sayso.data.tables.states import StateColumns, StateNames
+from sayso.data.tables.table import Row, cell_text, distinct_names, is_blank, typed_text
+from sayso.errors import InvalidRequestError, SaysoError, located, quote, read_from, refuse_misspelt_ids, suggest
+
+Records = list[tuple[str, Any]]
+
+_PREFIXES = list(islice(prefixes(), 10))
+
+
+class LabelledFile:
+    """A file for `evaluate` or `fit`. `labels` names the column of each question whose id is not that column's name.
+
+    It is JSON Lines with a `labels` object, or any table. It is read once, so that standard input too can serve several
+    evaluations.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        state: StateNames = None,
+        labels: Mapping[str, str] | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        self._state, self._named = state, dict(labels or {})
+        with open_table(Path(path).expanduser(), state, sheet, encoding) as table:
+            self._table, self._rows = table, list(table.rows())
+            self._nested = None
+            if isinstance(table, JsonLinesTable) and "labels" in table.columns and not labels:
+                self._nested = list(table.records())
+
+    def records(self, questions: Mapping[str, Question] | None) -> Records:
+        """Each row's place, and the row as Python callers give it."""
+        table = self._table
+        if self._nested is not None:
+            states = None if self._state is None else StateColumns(table, self._state)
+            return [
+                (table.place(row.number), record | ({"state": states.state(row)} if states else {}))
+                for row, record in zip(self._rows, self._nested, strict=True)
+            ]
+        if not self._rows:
+            raise InvalidRequestError(f"{table.name} has no rows. Check the file.")
+        if questions is None:
+            raise InvalidRequestError(f"no questions for {table.name}. Give a questions file.")
+        states = StateColumns(table, self._state)
+        columns = self._label_columns(questions, states)
+        if both := set(states.indices) & set(columns.values()):
+            name = quote(table.columns[both.pop()])
+            raise InvalidRequestError(f"the column {name} is both the state and a label. Leave it out of --state.")
+        [mark_name] = distinct_names([HARD], taken=questions)
+        mark = table.find(mark_name) if table.matches(mark_name) else None
+        authors = [each for index in columns.values() if (each := self._author_column(index)) is not None]
+        author = None if not authors or self._is_corrected(list(columns.values())) else authors[0]
+        records: Records = []
+        for row in self._rows:
+            with read_from(place := table.place(row.number)):
+                if row.problem:
+                    raise InvalidRequestError(row.problem)
+                if (state := states.state(row)) is not None:
+                    labels = {key: self._label(row, index, questions[key]) for key, index in columns.items()}
+                    record = {"state": state, "labels": labels, "hard": None if mark is None else row.cells[mark]}
+                    labelled_by = None if author is None else cell_text(table.as_added(row.cells[author]))
+                    records.append((place, record | {"labelled_by": labelled_by}))
+        return records
+
+    def _label_columns(self, questions: Mapping[str, Question], states: StateColumns) -> dict[str, int]:
+        table, columns = self._table, {}
+        for key in self._named.keys() - questions.keys():
+            raise InvalidRequestError(f"no question has the id {quote(key)}. {suggest(key, questions)}", ("labels",))
+        for key in questions:
+            own = [name for prefix in _PREFIXES if table.matches(name := prefix + key)]
+            names = [self._named[key]] if key in self._named else own
+            if len(names) > 1:
+                raise InvalidRequestError(
+                    f"{table.name} has both {quote(names[0])} and {quote(names[1])}. "
+                    f"Say which holds the labels, as in --label {key}={names[1]}."
+                )
+            if names:
+                columns[key] = table.find(names[0])
+        with read_from(table.name):
+            used = {*columns.values(), *states.indices}
+            others = [name for index, name in enumerate(table.columns) if index not in used]
+            refuse_misspelt_ids(others, questions.keys() - columns.keys())
+        if not columns:
+            raise InvalidRequestError(
+                f"{table.name} has no column of labels. Name one after its question, or add "
+                f"--label {next(iter(questions))}=COLUMN. {table.listing()}"
+            )
+        return columns
+
+    def _label(self, row: Row, index: int, question: Question) -> object:
+        cell = self._table.as_added(row.cells[index])
+        if is_blank(cell) or not isinstance(question, Score):
+            return cell
+        text = typed_text(cell)
+        levels = list(map(typed_text, answer_cells(question)))
+        if levels.count(text) == 1:
+            return levels.index(text)
+        # On a scale of "1" to "5", a cell is the level's name, and never its index.
+        if text.isdigit() and any(map(str.isdigit, levels)):
+            with located("labels", self._table.columns[index]):
+                raise InvalidRequestError(f"{quote(text)} is none of the levels. {suggest('', levels)}")
+        return cell
+
+    def _author_column(self, index: int) -> int | None:
+        """Where `sayso label` recorded who answered, if it wrote that column."""
+        table, name = self._table, self._table.columns[index]
+        if not table.matches(name + CONFIDENCE):
+            return None
+        found = (table.matches(prefix + ANSWERED_BY) for prefix in reversed(_PREFIXES) if name.startswith(prefix))
+        return next((indices[0] for indices in found if indices), None)
+
+    def _is_corrected(self, columns: Sequence[int]) -> bool:
+        """A review file in which nothing was changed may not have been read, so its labels are still the model's."""
+        pairs = [(own, other) for own in columns for other in self._table.matches(self._table.columns[own] + SUGGESTED)]
+        return any(
+            not is_blank(row.cells[own]) and cell_text(row.cells[own]).lower() != cell_text(row.cells[other]).lower()
+            for row in self._rows
+            for own, other in pairs
+        )
+
+
+_TRUTHS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
+_MARK = Noul()
+
+
+Data = str | os.PathLike[str] | LabelledFile | Iterable[Mapping[str, Any]]
+
+
+class TooFewLabelsError(InvalidRequestError):
+    """The rows are well formed, but their labels give nothing to score or to fit."""
+
+
+@dataclass(frozen=True)
+class LabelledRow:
+    """`labels` maps a question's id to its right outcome. A question with no label here is not scored.
+
+    A `hard` row was picked for being hard, so it is no part of a random sample. `labelled_by` names the model
+    that gave its labels, if one did.
+    """
+
+    place: str
+    state: State
+    question_set: QuestionSet
+    labels: dict[str, str]
+    hard: bool = False
+    labelled_by: str | None = None
+
+
+def labelled_rows(
+    data: Data, questions: object, examples: ExamplesInput | None, client: SystemOneClient, limit: int | None
+) -> list[LabelledRow]:
+    has_shared = questions is not None or bool(client.fitted_questions)
+    shared = client.question_set(questions, examples) if has_shared else None
+    rows, label_ids = [], set[str]()
+    for place, record in islice(_records(data, shared), limit):
+        with read_from(place):
+            if not isinstance(record, Mapping) or not isinstance(record.get("labels"), Mapping):
+                raise InvalidRequestError(
+                    f'got {quote(record)}. Write a row as {{"state": ..., "labels": {{"question id": answer}}}}.'
+                )
+            question_set = client.question_set(record["questions"], examples) if record.get("questions") else shared
+            if question_set is None:
+                raise InvalidRequestError("no questions. Give a questions file, or each row its own.")
+            label_ids.update(map(str, record["labels"]))
+            if labels := _labels(record["labels"], question_set.questions):
+                state = question_set.check_state(record.get("state"), record.get("messages"))
+                labelled_by = str(record.get("labelled_by") or "") or None
+                rows.append(LabelledRow(place, state, question_set, labels, _is_hard(record.get("hard")), labelled_by))
+    if not rows:
+        found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "no row has labels"
+        raise TooFewLabelsError(f"nothing to score: {found}. Key each row's labels by the ids of the questions.")
+    return rows
+
+
+def models_that_labelled(rows: Iterable[LabelledRow]) -> str | None:
+    """Figures on their labels are agreement with them, and not accuracy."""
+    return " and ".join(dict.fromkeys(row.labelled_by for row in rows if row.labelled_by)) or None
+
+
+def agreement_notes(labelled_by: str | None) -> list[str]:
+    note = (
+        f"The labels are the answers of {labelled_by}, so these figures are agreement with that model, not accuracy. "
+        "If a person has checked them, remove the column answered_by."
+    )
+    return [note] if labelled_by else []
+
+
+def failure_notes(failures: Sequence[SaysoError], rows: int) -> list[str]:
+    """`failures` has an error for each row that was left out, with the row's place as its source."""
+    if not failures:
+        return []
+    return [f"{len(failures)} of {rows} rows got no usable answer, and are left out. The first: {failures[0]}"]
+
+
+def _records(data: Data, shared: QuestionSet | None) -> Iterable[tuple[str, Any]]:
+    source = LabelledFile(data) if isinstance(data, str | os.PathLike) else data
+    if isinstance(source, LabelledFile):
+        return source.records(shared.questions if shared else None)
+    return ((f"row {number}", record) for number, record in enumerate(source, 1))
+
+
+def _labels(given: Mapping[str, Any], questions: Mapping[str, Question]) -> dict[str, str]:
+    labels = {}
+    with located("labels"):
+        refuse_misspelt_ids(given.keys(), questions.keys())
+        for question_id, question in questions.items():
+            if not _is_blank(question, given.get(question_id)):
+                with located(question_id):
+                    labels[question_id] = parse_label(question, given[question_id])
+    return labels
+
+
+def _is_blank(question: Question, label: object) -> bool:
+    """A spreadsheet exports a missing label as empty text, and a data frame as NaN."""
+    if isinstance(label, str):
+        return not label.strip() and label not in outcomes(question)
+    return label is None or (isinstance(label, float) and math.isnan(label))
+
+
+def _is_hard(mark: object) -> bool:
+    with located("hard"):
+        return not _is_blank(_MARK, mark) and parse_label(_MARK, mark) == "true"
+
+
+def parse_label(question: Question, label: object) -> str:
+    """Labels are typed by people and exported by spreadsheets, so case, spaces and `1.0` for 1 are forgiven."""
+    keys = outcomes(question)
+    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
+    match question:
+        case Choice():
+            spellings, remedy = [(key, key) for key in keys], None
+        case Score():
+            spellings = [*zip(keys, keys, strict=True)]
+            if isinstance(label, str):
+                spellings += zip(map(as_text, question.criteria), keys, strict=True)
+            remedy = f"Give a level's index as a number from 0 to {len(keys) - 1}."
+        case Noul():
+            spellings, remedy = list(_TRUTHS.items()), "Give true or false."
+    exact = {key for spelling, key in spellings if spelling == text}
+    matches = exact or {key for spelling, key in spellings if spelling.casefold() == text.strip().casefold()}
+    if len(matches) != 1:
+        remedy = remedy or suggest(text, keys)  # Only now: it compares the label with every option.
+        raise InvalidRequestError(f"{quote(label)} matches {len(matches) or 'none'} of the answers. {remedy}")
+    return matches.pop()

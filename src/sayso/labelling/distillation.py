@@ -1,0 +1,125 @@
+"""A fast head stands in for the language model, on the rows where it agrees with it at a certified rate."""
+
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json, to_json
+
+from sayso.bulk.answers import Answerer, StoredAnswer
+from sayso.bulk.runner import BulkRunner, Stage
+from sayso.client import LazyClient
+from sayso.config import Options, Settings
+from sayso.core.questions import outcomes, wire_answer
+from sayso.core.scoring import most_probable
+from sayso.data.labelled import TooFewLabelsError
+from sayso.labelling.backlog import Backlog, answer_states
+from sayso.labelling.options import Distillation
+from sayso.util.files import digest
+
+HEAD = "fitted head"
+
+_NO_HEAD = "So every row is left to the model. A larger sample or a lower rate of agreement may give a head."
+
+
+class Distiller:
+    """The head is kept beside the store: a fit depends on the clock, and a resumed job must use the same one."""
+
+    def __init__(
+        self, plan: Distillation, teacher: Answerer, settings: Settings, backlog: Backlog, runner: BulkRunner
+    ) -> None:
+        self._plan = plan
+        self._teacher = teacher
+        self._questions = teacher.question_set.questions
+        self._backlog = backlog
+        self._runner = runner
+        self._options = Options(embedder=settings.embedder, device=settings.device)
+        if not teacher.question_set.model.address and {"hidden", "readout"} & {*plan.features}:
+            self._options |= Options(model=settings.model, revision=settings.revision, precision=settings.precision)
+        self._sample = backlog.sample(plan.sample)
+        self._key = digest(teacher.key, plan, settings.embedder, [state.key for state in self._sample])
+        self._folder = Path(f"{runner.store.path}.heads") / f"{self._key[:16]}.fit"
+        self._student: Answerer | None = None
+        self._student_client = ExitStack()
+        self.notes: list[str] = []
+        self.fitted_folder: str | None = None
+
+    def run(self) -> None:
+        teacher, backlog = self._teacher, self._backlog
+        if len(backlog) <= len(self._sample):
+            self.notes = [f"The sample of {self._plan.sample} covers every state, so no head was fitted."]
+            answer_states(teacher, "model", backlog.where(teacher.lacks))
+            return
+        if not self.open_head(offline=False):
+            answer_states(teacher, "model, on the sample", [each for each in self._sample if teacher.lacks(each.key)])
+            self._fit()
+            self.open_head(offline=False)
+        if student := self._student:
+            answer_states(student, HEAD, backlog.where(lambda key: teacher.lacks(key) and student.lacks(key)))
+            self.close()
+        stage = "model, on the rest" if student else "model, as no head was certified"
+        answer_states(teacher, stage, backlog.where(lambda key: teacher.lacks(key) and not self.accepted(key)))
+
+    def open_head(self, offline: bool) -> bool:
+        """Whether a fit has been made. Its head is used only if it may accept something for every question."""
+        record = self._runner.store.get(self._key)
+        if not record or not self._folder.is_dir():
+            return False
+        (self.notes, is_certified), self.fitted_folder = from_json(record), str(self._folder)
+        if is_certified:
+            client = LazyClient(fitted=self._folder, device=self._options["device"])
+            self._student_client.enter_context(client)
+            self._student = Answerer(self._runner, client.question_set(None), client.settings, offline)
+        else:
+            self.notes.append(_NO_HEAD)
+        return True
+
+    def accepted(self, key: str) -> list[StoredAnswer] | None:
+        answers = self._student.answers(key) if self._student else None
+        return answers if answers and all(answer.accepted for answer in answers) else None
+
+    def forget(self) -> None:
+        self._runner.store.forget([self._key])
+
+    def close(self) -> None:
+        self._student_client.close()
+
+    def _fit(self) -> None:
+        from sayso.training.fit import fit  # scikit-learn is slow to import.
+
+        started = time.perf_counter()
+        self._folder.parent.mkdir(mode=0o700, exist_ok=True)
+        try:
+            result = fit(
+                self._labelled(),
+                self._questions,
+                self._folder,
+                max_error=round(1 - self._plan.agreement, 10),
+                budget=self._plan.budget,
+                features=self._plan.features,
+                store=self._runner.store.path,
+                on_progress=self._runner.on_progress,
+                **self._options,
+            )
+        except TooFewLabelsError as error:
+            self.notes = [f"The sample gave {error.problem}", _NO_HEAD]
+            return
+        notes, is_certified = [], True
+        for key in self._questions:
+            certificate = result.questions[key].certificates[0] if key in result.questions else None
+            summary = certificate.summary if certificate else "The sample got only one answer, so it has no head."
+            notes.append(f"{key}: {summary}")
+            is_certified &= certificate is not None and certificate.threshold is not None
+        self._runner.store.put({self._key: to_json([notes, is_certified])})
+        self._runner.stages.append(Stage(name="fit", states=result.rows, seconds=time.perf_counter() - started))
+
+    def _labelled(self) -> Iterator[dict[str, Any]]:
+        for each in self._sample:
+            if answers := self._teacher.answers(each.key):
+                labels = {
+                    key: wire_answer(question, outcomes(question)[most_probable(answer.probabilities)])
+                    for (key, question), answer in zip(self._questions.items(), answers, strict=True)
+                }
+                yield {"state": each.state, "labels": labels, "labelled_by": self._teacher.name}

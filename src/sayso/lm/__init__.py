@@ -1,0 +1,1 @@
+"""What all language models share: prompts, readouts, and the reads that pass between those and a model."""

@@ -1,1 +1,0 @@
-"""A model in this process. Only the modules that hold tensors import torch."""

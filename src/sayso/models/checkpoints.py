@@ -1,0 +1,127 @@
+"""A model's files: finding them in a folder, in the Hugging Face cache or on the Hub, and telling them apart."""
+
+import gc
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HFValidationError,
+    IncompleteSnapshotError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+
+from sayso.errors import ModelLoadError, SaysoError, first_line
+from sayso.util.files import digest, remembered_file_digest
+
+# Pickled weights and the repository's own code are left out: loading either would run it.
+_MODEL_SUFFIXES = (".json", ".safetensors", ".jinja", ".txt", ".model")
+_UNWANTED = ["*/*", "consolidated*"]
+_TOKENIZER_FILES = ("tokenizer*", "chat_template.*", "*processor_config.json")
+
+
+def model_folder(name: str, revision: str | None = None) -> Path:
+    """A model that is already on this machine is used without touching the network."""
+    with loading(name):
+        folder = Path(name).expanduser()
+        if not folder.is_dir():
+            folder = _from_hub(name, revision)
+        if not _holds_model(folder):
+            raise ValueError(
+                "it lacks config.json or some of its .safetensors weights. Use a model in transformers' format."
+            )
+    return folder
+
+
+def full_name(name: str) -> str:
+    """A name that means the same in any working directory."""
+    folder = Path(name).expanduser()
+    return str(folder.resolve()) if folder.is_dir() else name
+
+
+def pinned_name(name: str, folder: Path) -> tuple[str, str | None]:
+    """A full name and a commit that will find `folder` again, however the Hub's branches move."""
+    return full_name(name), None if Path(name).expanduser().is_dir() else folder.name
+
+
+def weights_digest(folder: Path) -> str:
+    """Of the configuration and of every byte of the weights, so that a copy matches and a fine-tuned model does not."""
+    return _files_digest(_model_files(folder))
+
+
+def tokenizer_digest(folder: Path) -> str:
+    """Of all that stands between a prompt and the model's input, the chat template included."""
+    return _files_digest(path for pattern in _TOKENIZER_FILES for path in folder.glob(pattern) if path.is_file())
+
+
+def _files_digest(paths: Iterable[Path]) -> str:
+    return digest({path.name: remembered_file_digest(path) for path in sorted(paths)})
+
+
+@contextmanager
+def loading(name: str) -> Iterator[None]:
+    """Files from anywhere can make the libraries fail in any way. Whatever the way, give one line with the name."""
+    # Importing torch and transformers makes a million objects, and the collector would walk them again and again.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    except SaysoError:
+        raise
+    except Exception as error:
+        raise ModelLoadError(f"cannot load the model {name!r}: {first_line(error)}") from error
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
+def _model_files(folder: Path) -> list[Path]:
+    index = folder / "model.safetensors.index.json"
+    shards = json.loads(index.read_bytes())["weight_map"].values() if index.is_file() else ["model.safetensors"]
+    return [folder / name for name in {"config.json", *shards}]
+
+
+def _holds_model(folder: Path) -> bool:
+    return all(path.is_file() for path in _model_files(folder))
+
+
+def _from_hub(name: str, revision: str | None) -> Path:
+    def fetch(local_files_only: bool) -> Path:
+        return Path(
+            snapshot_download(
+                name,
+                revision=revision,
+                allow_patterns=[f"*{suffix}" for suffix in _MODEL_SUFFIXES],
+                ignore_patterns=_UNWANTED,
+                local_files_only=local_files_only,
+            )
+        )
+
+    try:
+        with suppress(LocalEntryNotFoundError):
+            if _holds_model(cached := fetch(local_files_only=True)) and any(cached.glob("tokenizer*")):
+                return cached
+        return fetch(local_files_only=False)
+    except IncompleteSnapshotError as error:
+        # The Hub is out of reach. Another program may have cached all that matters, though not all that we would.
+        if _holds_model(Path(error.snapshot_path)):
+            return Path(error.snapshot_path)
+        raise ValueError("its download is unfinished. Connect to the network, and try again.") from error
+    except GatedRepoError as error:
+        raise ValueError("it is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
+    except RevisionNotFoundError as error:
+        raise ValueError(f"it has no revision {revision!r}. Give a branch, a tag or a commit.") from error
+    except (HFValidationError, RepositoryNotFoundError) as error:
+        raise ValueError(
+            "there is no such folder, and no such model on Hugging Face. Check the spelling ('org/name')."
+        ) from error
+    except Exception as error:  # The Hub's client lets through errors of the network, the disk and its helpers.
+        raise ValueError(
+            "it is not on this machine, and the download failed. Check the spelling ('org/name' or a folder) "
+            f"and the connection. ({first_line(error)})"
+        ) from error

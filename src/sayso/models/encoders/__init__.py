@@ -1,0 +1,1 @@
+"""From a text to a feature vector, for fitted heads."""

@@ -1,0 +1,1 @@
+"""Answering with a fitted folder. `sayso.training` makes one."""

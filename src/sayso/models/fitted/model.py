@@ -1,0 +1,183 @@
+"""A fitted folder as a model: its heads, in front of a base model that is loaded only if a question needs it."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from sayso.config import Settings
+from sayso.core.answers import Usage
+from sayso.core.model import CheckedQuestion, CheckedQuestions, Decider, Decisions, Identity, Model, Trace
+from sayso.core.questions import Question, outcomes
+from sayso.core.scoring import Decision
+from sayso.core.states import State
+from sayso.errors import SaysoError
+from sayso.models.encoders.batching import TEXTS_IN_FLIGHT, EncoderThread
+from sayso.models.encoders.specs import FeatureSpec, Vector, WordFeatures, feature_text
+from sayso.models.fitted.compatibility import check_identity, check_question, check_weights
+from sayso.models.fitted.folder import Fit
+from sayso.models.fitted.heads import READOUT, Features, Head, Input
+from sayso.models.local.model import with_full_names
+from sayso.util import tasks
+from sayso.util.files import digest
+from sayso.util.tasks import Task
+from sayso.util.threads import LazyResource
+
+
+class FittedModel(Model):
+    def __init__(self, fit: Fit, settings: Settings, base: Model) -> None:
+        self.name = fit.name
+        self.address = base.address
+        self.own_questions = fit.questions
+        self.certified = {key for key, head in fit.heads.items() if head.thresholds is not None}
+        self.reads_state_as_data = base.reads_state_as_data
+        self.base = base
+        self._fit = fit
+        self._settings = settings
+        self._encoders = LazyResource(self._open_encoders)
+        self._needs_base = bool(fit.base.identity or fit.questions.keys() - fit.heads.keys())
+        self._base_is_loaded = False
+
+    def identity(self) -> Task[Identity]:
+        options = {"prompt": self._settings.prompt, "method": self._fit.base.identity.get("method")}
+        return tasks.ready(Identity(self._fit.digest, options=options))
+
+    def check(self, questions: CheckedQuestions) -> None:
+        for key, asked in questions.items():
+            if key in self._fit.heads:
+                check_question(self._fit, key, asked)
+        self.base.check(self._without_heads(questions))
+
+    def question_keys(self, questions: CheckedQuestions) -> Task[dict[str, str]]:
+        """A question that has no head is the base model's, and so are its stored answers."""
+        others = self._without_heads(questions)
+        if others:
+            self._check_base_weights()
+        keys = (yield from self.base.question_keys(others)) if others else {}
+        return {key: keys.get(key) or digest(self._fit.digest, key, asked.question) for key, asked in questions.items()}
+
+    def prepare(self, questions: CheckedQuestions) -> Task[Decider]:
+        fit, encoders = self._fit, self._encoders.get()
+        heads, for_base = {}, {}
+        for key, asked in questions.items():
+            if key not in fit.heads:
+                for_base[key] = asked
+                continue
+            heads[key] = _OrderedHead.of(fit.heads[key], fit.questions[key], asked.question)
+            if READOUT in heads[key].inputs:
+                for_base[key] = CheckedQuestion.alone(key, fit.questions[key])  # As it was asked in the fit.
+        if not for_base:
+            return _FittedDecider(heads, encoders)
+        self._load_base()
+        if for_base.keys() & heads.keys():
+            check_identity(fit, (yield from self.base.identity()))
+        return _FittedDecider(
+            heads, encoders, _BaseQuestions(self.base, for_base, (yield from self.base.prepare(for_base)))
+        )
+
+    def load(self) -> None:
+        self._encoders.get()
+        if self._needs_base:
+            self._load_base()
+
+    @property
+    def concurrency(self) -> int:
+        return self.base.concurrency if self._needs_base or self._base_is_loaded else TEXTS_IN_FLIGHT
+
+    def close(self) -> None:
+        if encoders := self._encoders.release():
+            encoders.close()
+        self.base.close()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return FittedModel, (self._fit, with_full_names(self._settings), self.base)
+
+    def _without_heads(self, questions: CheckedQuestions) -> CheckedQuestions:
+        return {key: asked for key, asked in questions.items() if key not in self._fit.heads}
+
+    def _open_encoders(self) -> EncoderThread:
+        specs = _encoded(each for head in self._fit.heads.values() for each in head.inputs)
+        for spec in specs:
+            if not isinstance(spec, WordFeatures):
+                check_weights(spec.model.name, spec.model.revision, spec.model.digest)
+        return EncoderThread(specs, self._settings)
+
+    def _load_base(self) -> None:
+        if not self._base_is_loaded:
+            self._check_base_weights()
+            self.base.load()
+            self._base_is_loaded = True
+
+    def _check_base_weights(self) -> None:
+        if self._fit.base.weights and not self.base.address:
+            check_weights(self._settings.model, self._settings.revision, self._fit.base.weights)
+
+
+class _OrderedHead(NamedTuple):
+    """`order` has the head's index of each outcome, in the caller's order."""
+
+    head: Head
+    inputs: list[Input]
+    order: list[int]
+
+    @classmethod
+    def of(cls, head: Head, fitted: Question, asked: Question) -> Self:
+        index_of = {outcome: index for index, outcome in enumerate(outcomes(fitted))}
+        return cls(head, head.inputs, [index_of[outcome] for outcome in outcomes(asked)])
+
+    def decide(self, features: Features, readout: Decision | None) -> Decision:
+        if readout:
+            features = {**features, READOUT: np.array(readout.probabilities)}
+        own = self.head.decide(features)
+        missing = readout.missing_labels if readout else ()
+        return Decision([own.probabilities[index] for index in self.order], own.accepted, missing)
+
+
+class _BaseQuestions(NamedTuple):
+    """All that the base model may be asked about a state. They go in one request, so that they share its work."""
+
+    model: Model
+    questions: CheckedQuestions
+    decider: Decider
+
+    def decide(self, state: State, trace: Trace, settled: Collection[str]) -> Task[Decisions]:
+        asked = {key: each for key, each in self.questions.items() if key not in settled}
+        if not asked:
+            return {}
+        decider = self.decider if len(asked) == len(self.questions) else (yield from self.model.prepare(asked))
+        return (yield from decider.decide(state, trace))
+
+
+class _FittedDecider:
+    def __init__(
+        self, heads: Mapping[str, _OrderedHead], encoders: EncoderThread, base: _BaseQuestions | None = None
+    ) -> None:
+        self._heads = heads
+        self._encoders = encoders
+        self._base = base
+        self._first_specs = _encoded(each for ordered in heads.values() for each in ordered.head.first_inputs)
+        self._cascades = {key: ordered for key, ordered in heads.items() if ordered.head.cascade}
+
+    def decide(self, state: State, trace: Trace) -> Task[Decisions]:
+        features, tokens = yield from self._encode(state, self._first_specs)
+        settled = {key for key, ordered in self._cascades.items() if ordered.head.is_settled(features)}
+        unsure = [ordered for key, ordered in self._cascades.items() if key not in settled]
+        later_specs = _encoded(each for ordered in unsure for each in ordered.inputs if each not in features)
+        later_features, later_tokens = yield from self._encode(state, later_specs)
+        features |= later_features
+        trace.spent.append(Usage(input_tokens=max(tokens, later_tokens)))
+        endings = (yield from self._base.decide(state, trace, settled)) if self._base else {}
+        for key, ordered in self._heads.items():
+            if not isinstance(readout := endings.get(key), SaysoError):
+                endings[key] = ordered.decide(features, readout)
+        return endings
+
+    def _encode(self, state: State, specs: Sequence[FeatureSpec]) -> Task[tuple[dict[Any, Vector], int]]:
+        """The heads that use an encoder share one pass."""
+        if not specs:
+            return {}, 0
+        return (yield from self._encoders.encode(feature_text(state), specs))
+
+
+def _encoded(inputs: Iterable[Input]) -> list[FeatureSpec]:
+    return [each for each in dict.fromkeys(inputs) if not isinstance(each, str)]

@@ -1,0 +1,1 @@
+"""A model in this process. Only `pytorch/` imports torch."""

@@ -1,0 +1,1 @@
+"""Prefix caching and continuous batching. Nothing here knows of torch."""

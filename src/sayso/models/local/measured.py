@@ -1,0 +1,31 @@
+"""What has been measured of particular weights. docs/accuracy.md gives the methods."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sayso.lm.readouts.logits import Calibration
+from sayso.models.checkpoints import weights_digest
+
+
+@dataclass(frozen=True)
+class MeasuredModel:
+    """It is `checked_in_int8` if its accuracy holds, and its probabilities move no more than in llama.cpp's Q8_0."""
+
+    checked_in_int8: bool = False
+    calibration: Calibration = field(default_factory=Calibration)
+
+
+# By `weights_digest`.
+MEASURED_MODELS = {
+    # ibm-granite/granite-3.3-2b-instruct
+    "f68acbb9b05f5caff1d047eec77d89c030e4a2885c955d774bb754780d2d1578": MeasuredModel(
+        checked_in_int8=True,
+        calibration=Calibration(list_temperature=5.0, noul_temperature=2.5, yes_bias=6.5, close_call=2.0),
+    ),
+    # HuggingFaceTB/SmolLM2-360M-Instruct
+    "5e330168e8be52335bfce3e82a2cf187a6fa56f463193fe97576ccb605cdf201": MeasuredModel(checked_in_int8=True),
+}
+
+
+def measured_model(folder: Path) -> MeasuredModel:
+    return MEASURED_MODELS.get(weights_digest(folder), MeasuredModel())

@@ -1,0 +1,108 @@
+"""A small sentence embedder, for ranking the options of a long list against a state, and for fitted heads."""
+
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.functional import normalize
+from transformers import AutoModel, AutoTokenizer
+
+from sayso.errors import PromptTooLongError
+from sayso.models.checkpoints import loading, model_folder
+from sayso.models.local.pytorch.cpu import ShortInputLinear, keep_freed_memory, release_helper_threads, swap_linears
+from sayso.models.local.pytorch.loading import quietly
+from sayso.models.local.tokens.chat import refuse_huge
+
+_WINDOW_TOKENS = 256
+_WINDOW_OVERLAP = 32
+# Of a batch's longest window. Padding is computed like any other token.
+_LEAST_FILLED = 0.7
+_BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16_384}
+
+
+class Embedder:
+    """Mean-pooled, as most sentence-transformers models are. Safe to share between threads."""
+
+    def __init__(self, name: str, device: torch.device, max_tokens: int) -> None:
+        folder = model_folder(name)
+        with loading(name), quietly():
+            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, split_special_tokens=True)
+            model: Any = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
+        if device.type == "cpu":
+            swap_linears(model, ShortInputLinear)
+        self._model = model.to(device).eval()
+        keep_freed_memory()
+        release_helper_threads()
+        self._max_tokens = max_tokens
+        self._tokenizing = threading.Lock()
+        self._candidate_vectors = lru_cache(maxsize=64)(self._embed_candidates)
+
+    def similarities(self, text: str, candidates: tuple[tuple[str, ...], ...]) -> list[float]:
+        """The cosine between each candidate, the mean of its texts, and the closest part of `text`."""
+        vectors = self._candidate_vectors(candidates)
+        # What all the candidates have in common says nothing about which one fits.
+        centre = vectors.mean(dim=0)
+        cosines = normalize(self._embed(self._windows(text)) - centre) @ normalize(vectors - centre).T
+        release_helper_threads()
+        return cosines.amax(dim=0).tolist()
+
+    def prepare(self, text: str) -> "Windows":
+        refuse_huge(text, self._max_tokens, lambda start: Windows(self._windows(start)))
+        windows = Windows(self._windows(text))
+        if len(windows) > self._max_tokens:
+            raise PromptTooLongError(len(windows), self._max_tokens, at_least=True)
+        return windows
+
+    def compute(self, prepared: Sequence["Windows"]) -> list[NDArray[Any]]:
+        """For each text, the mean of its windows, at unit length."""
+        vectors = self._embed([window for text in prepared for window in text.ids])
+        return list(_group_means(vectors, [len(text.ids) for text in prepared]).numpy())
+
+    def _embed_candidates(self, candidates: Sequence[Sequence[str]]) -> Tensor:
+        vectors = self._embed([self._windows(text)[0] for texts in candidates for text in texts])
+        return _group_means(vectors, list(map(len, candidates)))
+
+    def _windows(self, text: str) -> list[list[int]]:
+        with self._tokenizing:
+            encoded = self._tokenizer(
+                [text],
+                truncation=True,
+                max_length=_WINDOW_TOKENS,
+                return_overflowing_tokens=True,
+                stride=_WINDOW_OVERLAP,
+            )
+        return list(encoded["input_ids"])
+
+    @torch.inference_mode()
+    def _embed(self, windows: Sequence[list[int]]) -> Tensor:
+        """Windows of like length run together, so that little is spent on padding."""
+        waiting = sorted(range(len(windows)), key=lambda index: -len(windows[index]))
+        pooled = torch.empty(len(windows), self._model.config.hidden_size)
+        start = 0
+        while start < len(waiting):
+            length = len(windows[waiting[start]])
+            batch = waiting[start : start + max(1, _BATCH_TOKENS[self._model.device.type] // length)]
+            batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]
+            inputs = self._tokenizer.pad({"input_ids": [windows[index] for index in batch]}, return_tensors="pt")
+            hidden = self._model(**inputs.to(self._model.device)).last_hidden_state
+            pooled[batch] = (hidden * inputs["attention_mask"][..., None]).sum(dim=1).cpu()
+            start += len(batch)
+        return normalize(pooled)
+
+
+class Windows:
+    """A text cut into overlapping pieces that the embedder can read. Its length is the text's, in tokens."""
+
+    def __init__(self, ids: list[list[int]]) -> None:
+        self.ids = ids
+
+    def __len__(self) -> int:
+        return sum(map(len, self.ids)) - _WINDOW_OVERLAP * (len(self.ids) - 1)
+
+
+def _group_means(vectors: Tensor, sizes: list[int]) -> Tensor:
+    return normalize(torch.stack([group.mean(dim=0) for group in vectors.split(sizes)]))

@@ -1,0 +1,1 @@
+"""From prompts and verbalizers to token ids."""

@@ -1,1 +1,0 @@
-"""The backend for a model behind an API."""

@@ -1,0 +1,139 @@
+"""One request's way from its bytes to the client and back. Whatever grows with the request runs off the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any, TypeVar
+
+from starlette.requests import ClientDisconnect, Request
+
+from sayso.client import AsyncSystemOneClient
+from sayso.core.answers import SystemOneResponse, Usage
+from sayso.core.questions import Choice, Noul, QuestionsInput
+from sayso.errors import AnswerError, InvalidRequestError, PromptTooLongError, RefusalError, suggest
+from sayso.server.attachments import split_by_images
+from sayso.server.bodies import parse_body, read_body
+from sayso.server.dialects.base import ClientCall, Dialect, merge_responses
+from sayso.server.errors import HttpError
+from sayso.server.limits import Limits, Queue
+from sayso.server.monitoring import PrometheusMetrics
+
+T = TypeVar("T")
+
+# The long list brings in the embedder, which would otherwise be loaded by the first request that needs it.
+_WARM_UP = (
+    Noul(instructions="Is it a greeting?"),
+    Choice(instructions="Which day is it?", criteria={f"day {day}": None for day in range(1, 26)}),
+)
+
+
+class RequestHandler:
+    def __init__(self, limits: Limits, fitted_only: bool) -> None:
+        self._limits = limits
+        self._fitted_only = fitted_only
+        self._queue = Queue(limits)
+        self._client: AsyncSystemOneClient | None = None
+        self.metrics = PrometheusMetrics(self._queue)
+
+    @property
+    def ready(self) -> bool:
+        return self._client is not None
+
+    @property
+    def client(self) -> AsyncSystemOneClient:
+        if self._client is None:
+            raise _not_ready()
+        return self._client
+
+    @asynccontextmanager
+    async def using(self, client: AsyncSystemOneClient) -> AsyncIterator[None]:
+        """Load all that a request could need, and only then take requests."""
+        asked: list[QuestionsInput | None] = [None] if client.fitted_questions else []
+        if not self._fitted_only:
+            asked += [{"sayso warm-up": question} for question in _WARM_UP]
+        for questions in asked:
+            # A low limit is the operator's choice, and a model that replies at all is running.
+            with suppress(PromptTooLongError, AnswerError):
+                await client.system_one("Hello, it is day 3.", questions)
+        self._client = client
+        try:
+            yield
+        finally:
+            self._client = None
+
+    async def answer(self, dialect: type[Dialect], request: Request) -> str:
+        """The JSON of the response."""
+        client = self.client
+        with self._queue.place() as hold:
+            body = await read_body(request, self._limits, hold)
+            content_type = request.headers.get("content-type", "")
+            asked, whole, calls = await asyncio.to_thread(self._understand, dialect, body, content_type)
+            with self._mistakes_in(asked):
+                responses = await _while_connected(request, [_ask(client, call, dialect) for call in calls])
+            response = merge_responses(responses, list(whole.questions)) if len(responses) > 1 else responses[0]
+            self.metrics.count_answers(response)
+            return await asyncio.to_thread(lambda: asked.reply(response).model_dump_json())
+
+    def _understand(
+        self, dialect: type[Dialect], body: bytes, content_type: str
+    ) -> tuple[Dialect, ClientCall, list[ClientCall]]:
+        document, parts = parse_body(body, content_type, self._limits)
+        asked = dialect.parse(document)
+        asked.check_model(self.client.name)
+        with self._mistakes_in(asked):
+            whole = asked.call()
+            if self._fitted_only and isinstance(whole.questions, dict):
+                self._refuse_unfitted(whole.questions)
+            return asked, whole, split_by_images(whole, asked.named_images(parts), self._limits)
+
+    def _refuse_unfitted(self, question_ids: Iterable[str]) -> None:
+        fitted = self.client.fitted_questions
+        for key in question_ids:
+            if key not in fitted:
+                problem = f"this server answers only its fitted questions (--fitted-only). {suggest(key, fitted)}"
+                raise InvalidRequestError(problem, ("questions", key))
+
+    @contextmanager
+    def _mistakes_in(self, asked: Dialect) -> Iterator[None]:
+        try:
+            yield
+        except InvalidRequestError as error:
+            if not self.ready:  # A forced stop closed the client, which is no mistake of the caller's.
+                raise _not_ready() from None
+            asked.relocate(error)
+            raise
+
+
+def _not_ready() -> HttpError:
+    return HttpError(503, "not_ready", "the server is starting or stopping. Try again when /health answers 200.")
+
+
+async def _ask(client: AsyncSystemOneClient, call: ClientCall, dialect: type[Dialect]) -> SystemOneResponse:
+    try:
+        return await client.system_one(
+            call.state, call.questions, messages=call.messages, examples=call.examples, diagnostics=call.diagnostics
+        )
+    except RefusalError as error:
+        if not dialect.may_decline or not all(isinstance(each, RefusalError) for each in error.failures.values()):
+            raise
+        return SystemOneResponse(model=client.name, answers=dict(error.answers), usage=Usage(input_tokens=0))
+
+
+async def _while_connected(request: Request, calls: list[Coroutine[Any, Any, T]]) -> list[T]:
+    """Cancels the calls if the caller leaves, or if one of them fails."""
+
+    async def watch() -> None:
+        await request.receive()  # The body has been read, so the only message still to come is the disconnection.
+        raise ClientDisconnect
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            watching = group.create_task(watch())
+            running = [group.create_task(call) for call in calls]
+            await asyncio.wait(running)
+            watching.cancel()
+    except ExceptionGroup as failures:
+        failure = failures.exceptions[0]
+    else:
+        return [task.result() for task in running]
+    raise failure

@@ -1,0 +1,1 @@
+"""`sayso fit`: from labelled rows to a fitted folder."""

@@ -1,0 +1,124 @@
+"""From each question's candidates to its final head: chosen, put behind a cascade, guarded and certified."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import softmax
+
+from sayso.models.encoders.specs import EmbedderFeatures, HiddenFeatures, WordFeatures
+from sayso.models.fitted.heads import Cascade, Ensemble, Head, Input, log_probabilities
+from sayso.training.certifying import Bounds, Predicted, Proof, certify
+from sayso.training.guards import with_guards
+from sayso.training.selection import Candidate, ModelSelection
+from sayso.training.sources import Sources
+
+# With fewer rows, a cut that looks harmless may only be lucky.
+_LEAST_ROWS = 300
+_SHARES = np.arange(30, 100, 5) / 100
+# What a cascade may add to the Brier score, as a share of it.
+_MOST_LOSS_ADDED = 0.03
+# Of the time without cascades. A smaller saving is not worth any loss.
+_MOST_TIME = 0.7
+
+
+@dataclass(frozen=True)
+class Winner:
+    candidate: Candidate
+    head: Head
+    proofs: list[Proof]
+
+
+def find_winners(
+    selections: Sequence[ModelSelection], bounds: Mapping[str, Bounds], sources: Sources
+) -> dict[str, Winner]:
+    """A pass that one question needs anyway is free for the others."""
+    alone = [each.choose(lambda head: sources.seconds_a_row([head])) for each in selections]
+    paid = sources.shares_used([candidate.head for candidate in alone])
+    chosen = {each.key: each.choose(lambda head: sources.seconds_a_row([head], paid)) for each in selections}
+    chosen = with_cascades(selections, chosen, sources)
+    return {each.key: _finish(each, chosen[each.key], bounds[each.key], sources) for each in selections}
+
+
+def stopping_early(heads: Mapping[str, Head], sources: Sources) -> dict[str, Head]:
+    """Cuts each language model's pass off after the deepest layer that any head reads."""
+    shorter: dict[Input, Input] = {}
+    for spec, share in sources.shares_used(list(heads.values())).items():
+        if isinstance(spec, HiddenFeatures):
+            depths = tuple(depth for depth in spec.depths if depth / spec.depths[-1] <= share)
+            shorter[spec] = spec.model_copy(update={"depths": depths})
+
+    def shortened(head: Head) -> Head:
+        members = tuple(
+            member.model_copy(update={"input": shorter.get(member.input, member.input)})
+            for member in head.predictor.members
+        )
+        return head.model_copy(update={"predictor": Ensemble(members=members, bias=head.predictor.bias)})
+
+    return {key: shortened(head) for key, head in heads.items()}
+
+
+def _finish(selection: ModelSelection, candidate: Candidate, bounds: Bounds, sources: Sources) -> Winner:
+    head = with_guards(selection, candidate, sources.guard, certifies=bool(bounds))
+    if not bounds:
+        return Winner(candidate, head, [])
+    rows, answers = candidate.fitted.logits.shape
+    out_of_fold = Predicted.of(softmax(candidate.fitted.logits, axis=1), selection.outcomes[:rows])
+    held = selection.held(candidate.rows)
+    # With every threshold at zero, only what is unfamiliar is turned away.
+    trial = head.model_copy(update={"thresholds": (0.0,) * answers})
+    vectors = {each: sources.of(each).vectors_of(selection.key, held) for each in head.inputs}
+    decisions = [trial.decide({each: own[row] for each, own in vectors.items()}) for row in range(len(held))]
+    probabilities = np.reshape([decision.probabilities for decision in decisions], (len(held), answers))
+    familiar = np.array([decision.accepted for decision in decisions], bool)
+    unseen = Predicted.of(probabilities, selection.dataset.outcomes[selection.key][held]).where(familiar)
+    proofs = certify(bounds, answers, out_of_fold.where(selection.counted[:rows]), unseen, len(held))
+    threshold_of = {answer: proof.threshold for proof in proofs for answer in proof.answers}
+    thresholds = tuple(map(threshold_of.get, range(answers)))
+    return Winner(candidate, head.model_copy(update={"thresholds": thresholds}), proofs)
+
+
+def with_cascades(
+    selections: Sequence[ModelSelection], chosen: Mapping[str, Candidate], sources: Sources
+) -> dict[str, Candidate]:
+    """Lets a cheap candidate answer the states that it is sure of, which spares the winner's costly pass.
+
+    For every question or for none, since a pass that one of them needs is not spared by the others' cascades.
+    """
+
+    def cost(*candidates: Candidate) -> float:
+        return sources.seconds_a_row([each.head for each in candidates])
+
+    quicker = {each.key: min([chosen[each.key], *_harmless(each, chosen[each.key])], key=cost) for each in selections}
+    if cost(*quicker.values()) > _MOST_TIME * cost(*chosen.values()):
+        return dict(chosen)
+    for selection in selections:
+        if quicker[selection.key] is not chosen[selection.key]:
+            selection.candidates["cascade"] = [quicker[selection.key]]
+    return quicker
+
+
+def _harmless(selection: ModelSelection, winner: Candidate) -> Iterator[Candidate]:
+    """For each cheap candidate, the cascade that answers most rows before the loss first grows too large."""
+    if len(winner.losses) < _LEAST_ROWS:
+        return
+    slow = softmax(winner.fitted.logits, axis=1)
+    for first in selection.all_candidates:
+        is_quick = all(isinstance(each, WordFeatures | EmbedderFeatures) for each in first.head.inputs)
+        if first is winner or first.rows < winner.rows or not is_quick:
+            continue
+        quick = softmax(first.fitted.logits[: len(slow)], axis=1)
+        confidences = quick.max(axis=1, keepdims=True)
+        rest = " + ".join(name for name in winner.names if name not in first.names)
+        best = None
+        for share in _SHARES:
+            confidence = float(np.quantile(confidences, 1 - share))
+            cascade = Cascade(predictor=first.fitted.predictor, confidence=confidence, share=float(share))
+            trust = cascade.trust(confidences)
+            fitted = replace(winner.fitted, logits=log_probabilities(trust * quick + (1 - trust) * slow))
+            candidate = selection.scored([f"{first.name}, then {rest} if unsure"], fitted, winner.rows, cascade)
+            if candidate.losses.mean() > (1 + _MOST_LOSS_ADDED) * winner.losses.mean():
+                break
+            best = candidate
+        if best:
+            yield best

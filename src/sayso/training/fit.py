@@ -1,0 +1,150 @@
+"""`fit`: from labelled rows to a fitted folder."""
+
+import os
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Unpack, get_args
+
+from sayso.bulk.runner import BulkRunner, OnProgress
+from sayso.bulk.store import open_store
+from sayso.client import SystemOneClient, client_for
+from sayso.config import DEFAULT_BUDGET, FeatureKind, MaxError, Options
+from sayso.core.questions import Question, QuestionsInput
+from sayso.data.labelled import (
+    Data,
+    LabelledRow,
+    TooFewLabelsError,
+    agreement_notes,
+    failure_notes,
+    labelled_rows,
+    models_that_labelled,
+)
+from sayso.errors import InvalidRequestError, SaysoError, quote, suggest
+from sayso.models.checkpoints import full_name
+from sayso.models.fitted.folder import Fit, RecordedBase, RecordedSettings, check_destination, write_folder
+from sayso.models.fitted.heads import READOUT, Head
+from sayso.training.certifying import parse_bounds
+from sayso.training.dataset import distinct_rows
+from sayso.training.finishing import find_winners, stopping_early
+from sayso.training.results import FitResult
+from sayso.training.search import Search
+from sayso.training.selection import start_selections
+from sayso.training.sources import BadRowsError, Sources
+from sayso.training.summary import question_notes, render_report, summarise, time_notes
+from sayso.util import tasks
+
+# Of the budget, for certifying and writing, and for the step that is under way when time runs out.
+_MOST_SECONDS_RESERVED = 25
+
+
+def fit(
+    data: Data,
+    questions: QuestionsInput | None,
+    folder: str | os.PathLike[str],
+    *,
+    max_error: MaxError | None = None,
+    budget: float = DEFAULT_BUDGET,
+    features: Collection[FeatureKind] = get_args(FeatureKind),
+    hidden_model: str | os.PathLike[str] | None = None,
+    store: str | os.PathLike[str] | None = None,
+    on_progress: OnProgress = lambda stage, done, total: None,
+    **options: Unpack[Options],
+) -> FitResult:
+    """Fit a head for each question to rows as `evaluate` takes them, and write `folder` for `fitted=`.
+
+    `budget` is in seconds. `options` are those of `SystemOneClient`, or an open one as `client`. docs/fitting.md has
+    the rest.
+    """
+    started = time.monotonic()
+    _check_arguments(budget, features)
+    destination = Path(folder).expanduser()
+    with client_for(options) as client:
+        if client.settings.fitted:
+            raise InvalidRequestError("a fit starts from rows, not from another fit. Leave it out.", ("fitted",))
+        labelled = labelled_rows(data, questions, None, client, None)
+        asked = _one_set_of_questions(labelled)
+        bounds = parse_bounds(max_error, asked)
+        if client.model.address and set(features) == {"hidden"} and not hidden_model:
+            problem = "a server shows no hidden states. Add another kind, or a hidden_model."
+            raise InvalidRequestError(problem, ("features",))
+        check_destination(destination)
+        deadline = started + budget - min(_MOST_SECONDS_RESERVED, 0.1 * budget)
+        rows, duplicate_notes = distinct_rows(labelled)
+        failures: list[SaysoError] = []
+        with open_store(store) as kept:
+            runner = BulkRunner(kept, on_progress)
+            while True:
+                try:
+                    dataset, selections, left_out = start_selections(asked, rows, bounds)
+                    with closing(Sources(dataset, client, os.fspath(hidden_model or ""), runner)) as sources:
+                        search = Search(selections, len(rows), deadline, on_progress)
+                        search.run(sources.to_try(features))
+                        winners = find_winners(selections, bounds, sources)
+                    break
+                except BadRowsError as bad:
+                    # Without them the split changes, so the search starts again. What it computed is in the store.
+                    failures += bad.errors.values()
+                    rows = [row for row in rows if row.place not in bad.errors]
+                except TooFewLabelsError as error:
+                    raise (failures[0] if failures else error) from None
+        heads = stopping_early({key: winner.head for key, winner in winners.items()}, sources)
+        fitted = Fit(destination.name, _recorded_base(client, heads.values(), sources), asked, heads)
+    labelled_by = models_that_labelled(labelled)
+    result = FitResult(
+        folder=str(destination),
+        rows=len(rows),
+        questions={each.key: summarise(each, winners[each.key], sources, labelled_by) for each in selections},
+        notes=[
+            *failure_notes(failures, len(rows) + len(failures)),
+            *agreement_notes(labelled_by),
+            *duplicate_notes,
+            *left_out,
+            *(note for each in selections for note in question_notes(each, winners[each.key])),
+            *time_notes(search.unfinished, selections),
+        ],
+        seconds=time.monotonic() - started,
+    )
+    write_folder(destination, fitted, render_report(result, fitted))
+    return result
+
+
+def _recorded_base(client: SystemOneClient, heads: Iterable[Head], sources: Sources) -> RecordedBase:
+    model, given = client.model, client.settings
+    settings = given.model_dump(include=set(RecordedSettings.model_fields))
+    settings["embedder"] = full_name(given.embedder)
+    weights, expected = None, {}
+    # A model that the search never reached is not downloaded only to be pinned.
+    if sources.readout.was_used or model.address or Path(given.model).expanduser().is_dir():
+        identity = tasks.run(model.identity())
+        settings |= {"model": model.name, "api": identity.options.get("api")}
+        if identity.checkpoint:
+            (settings["model"], settings["revision"]), weights = identity.checkpoint, identity.weights
+        if any(READOUT in head.inputs for head in heads):
+            # Otherwise "auto" stays open, for the questions that have no head. Hidden states record their own.
+            settings["precision"] = identity.precision or given.precision
+            expected = identity.as_dict()
+    served = bool(model.address)
+    return RecordedBase(settings=RecordedSettings(**settings), served=served, weights=weights, identity=expected)
+
+
+def _check_arguments(budget: object, features: Collection[str]) -> None:
+    if isinstance(budget, bool) or not isinstance(budget, int | float) or not budget > 0:
+        raise InvalidRequestError(f"got {quote(budget)}. Give a number of seconds above 0.", ("budget",))
+    if isinstance(features, str) or not features:
+        raise InvalidRequestError(f"got {quote(features)}. Give a list, such as ['embedder'].", ("features",))
+    for feature in features:
+        if feature not in get_args(FeatureKind):
+            raise InvalidRequestError(f"got {quote(feature)}. {suggest(feature, get_args(FeatureKind))}", ("features",))
+
+
+def _one_set_of_questions(rows: Sequence[LabelledRow]) -> dict[str, Question]:
+    questions: dict[str, Question] = {}
+    for row in rows:
+        for key, question in row.question_set.questions.items():
+            if questions.setdefault(key, question) != question:
+                raise InvalidRequestError(
+                    f"{row.place}: its question {key!r} differs from an earlier row's. Give each question its own id."
+                )
+    return questions

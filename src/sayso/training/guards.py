@@ -1,0 +1,106 @@
+"""What a linear head cannot learn from its rows: options that have next to none, and text unlike them all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sayso.core.questions import Choice
+from sayso.lm.readouts.shortlist import is_catch_all, option_texts
+from sayso.models.encoders.specs import FeatureSpec, Vector
+from sayso.models.fitted.heads import READOUT, Array, Head, OutOfDistribution, RareClasses
+from sayso.training.learners import name_directions
+from sayso.training.selection import Candidate, ModelSelection
+from sayso.training.sources import EncoderSource
+
+# Model-written, on subjects that have nothing in common. They show what "unrelated" scores with a given embedder.
+_STRANGERS = (
+    "The tide goes out a long way on this part of the coast.",
+    "Fold the egg whites in gently and bake for twenty minutes.",
+    "Who painted the ceiling of that chapel?",
+    "A triangle's angles add up to two right angles.",
+    "Our cat sleeps on the radiator all winter.",
+    "Tune the lowest string down a whole step.",
+    "How far away is the nearest star?",
+    "Prune the apple trees before the buds open.",
+    "The bishop can only move along diagonals.",
+    "Knit two rows, then purl one.",
+    "Glaciers carved these valleys long ago.",
+)
+_MOST_REFERENCES = 2000
+# The share of ordinary rows that a guard may take for strange.
+_FALSE_ALARMS = 0.01
+# How far from the strangers' similarity to the training rows' own a text must be to count as familiar, at most.
+_FAMILIAR_FROM = 0.35
+_LEAST_EXAMPLES = 3
+_LEAST_ROWS_TO_SET_A_LEAD = 10
+
+
+def with_guards(selection: ModelSelection, candidate: Candidate, embedder: EncoderSource, certifies: bool) -> Head:
+    head, question = candidate.head, selection.question
+    labels = selection.labels(candidate.rows)
+    catch_all = None
+    rare: Array = np.zeros(0, int)
+    if isinstance(question, Choice):
+        catch_alls = [index for index, key in enumerate(question.criteria) if is_catch_all(question, key)]
+        if catch_alls and (labels.outcomes != catch_alls[0]).any():
+            catch_all = catch_alls[0]
+        if READOUT not in head.first_inputs:  # The language model needs no examples to know an option.
+            rare = _rare_options(labels.outcomes, labels.count, catch_all)
+    checks_distribution = certifies or catch_all is not None
+    if not (checks_distribution or len(rare)):
+        return head
+    embedder.grow(candidate.rows)
+    vectors = embedder.vectors_of(selection.key, selection.training(candidate.rows))
+    names = embedder.of_texts(option_texts(question))
+    guards: dict[str, object] = {}
+    if len(rare):
+        guards["rare_classes"] = _rare_classes(embedder.spec, vectors, labels.outcomes, names, rare)
+    if checks_distribution:
+        strangers = embedder.of_texts(_STRANGERS)
+        guards["out_of_distribution"] = _out_of_distribution(
+            embedder.spec, vectors, labels.outcomes, names, strangers, catch_all
+        )
+    return head.model_copy(update=guards)
+
+
+def _out_of_distribution(
+    spec: FeatureSpec,
+    vectors: Sequence[Vector],
+    outcomes: Array,
+    names: Sequence[Vector],
+    strangers: Sequence[Vector],
+    catch_all: int | None,
+) -> OutOfDistribution:
+    rows, outcomes = np.stack(vectors[:_MOST_REFERENCES]), outcomes[:_MOST_REFERENCES]
+    ordinary, others = rows[outcomes != catch_all], rows[outcomes == catch_all]
+    known = np.stack([*ordinary, *(name for index, name in enumerate(names) if index != catch_all)])
+    similarities = ordinary @ known.T
+    np.fill_diagonal(similarities, -1)
+    nearest = similarities.max(axis=1)
+    strange = np.median((np.stack(strangers) @ known.T).max(axis=1))
+    # Rows from a template are all very close, and a new wording of the same matter must not count as strange.
+    least = min(np.quantile(nearest, _FALSE_ALARMS), strange + _FAMILIAR_FROM * (np.median(nearest) - strange))
+    return OutOfDistribution(
+        input=spec,
+        references=np.concatenate([known, others]),
+        ordinary=len(known),
+        least_similarity=float(least),
+        catch_all=catch_all,
+    )
+
+
+def _rare_options(outcomes: Array, count: int, catch_all: int | None) -> Array:
+    """Empty where most options are rare: the cross-validation has then seen enough of such cases itself."""
+    examples = np.bincount(outcomes, minlength=count)
+    rare = np.setdiff1d(np.flatnonzero(examples < _LEAST_EXAMPLES), [] if catch_all is None else [catch_all])
+    enough = 2 * len(rare) <= count and (~np.isin(outcomes, rare)).sum() >= _LEAST_ROWS_TO_SET_A_LEAD
+    return np.array(rare if enough else [], np.int64)
+
+
+def _rare_classes(
+    spec: FeatureSpec, vectors: Sequence[Vector], outcomes: Array, names: Sequence[Vector], rare: Array
+) -> RareClasses:
+    directions = name_directions(names)
+    leads = RareClasses.lead(np.stack(vectors)[~np.isin(outcomes, rare)] @ directions.T, rare)
+    least_lead = max(0.0, float(np.quantile(leads, 1 - 2 * _FALSE_ALARMS)))
+    return RareClasses(input=spec, names=directions, outcomes=rare, least_lead=least_lead)

@@ -1,0 +1,71 @@
+"""What a fit found. docs/fitting.md defines each figure."""
+
+from pydantic import Field
+
+from sayso.core.answers import FrozenModel
+from sayso.evaluation.results import Prediction
+
+
+class CandidateResult(FrozenModel):
+    """Out of fold, on `rows` training rows."""
+
+    name: str
+    rows: int
+    accuracy: float
+    f1: float | None
+    brier: float
+    calibration_error: float
+    milliseconds: float
+    chosen: bool
+    dropped: bool
+
+
+class Certificate(FrozenModel):
+    """Covers one `answer`, or if that is None, all that have no bound of their own. No `threshold`, no proof."""
+
+    answer: str | None
+    max_error: float
+    threshold: float | None
+    held_rows: int
+    accepted: int
+    wrong: int
+    more_rows_needed: int | None
+    summary: str
+
+
+class QuestionFit(FrozenModel):
+    """`predictions` are the chosen candidate's, out of fold. They are left out of dumps.
+
+    If the rows were `labelled_by` a model, every accuracy is agreement with that model.
+    """
+
+    training_rows: int
+    held_rows: int
+    chosen: str
+    labelled_by: str | None
+    candidates: list[CandidateResult]
+    certificates: list[Certificate]
+    predictions: list[Prediction] = Field(exclude=True, repr=False)
+
+    @property
+    def measure(self) -> str:
+        return "Agreement" if self.labelled_by else "Accuracy"
+
+    def table(self) -> list[list[str]]:
+        """The comparison as text, for the terminal and the report alike. The first line holds the headings."""
+        is_noul = any(each.f1 is not None for each in self.candidates)
+        lines = [["candidate", "rows", self.measure.lower(), *["F1"] * is_noul, "Brier", "ECE", "ms a row", ""]]
+        for each in self.candidates:
+            figures = [each.accuracy, *[each.f1 or 0.0] * is_noul, each.brier, each.calibration_error]
+            time = f"{each.milliseconds:,.{int(each.milliseconds < 10)}f}"
+            verdict = "chosen" if each.chosen else "dropped" if each.dropped else ""
+            lines.append([each.name, str(each.rows), *(f"{figure:.3f}" for figure in figures), time, verdict])
+        return lines
+
+
+class FitResult(FrozenModel):
+    folder: str
+    rows: int
+    seconds: float
+    questions: dict[str, QuestionFit]
+    notes: list[str]

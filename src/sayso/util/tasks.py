@@ -1,0 +1,145 @@
+"""Runs code that waits, so that it is written once for sync and async callers.
+
+A task is a generator that yields each future it needs and is sent that future's result.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterable
+from concurrent.futures import CancelledError, Future, InvalidStateError
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+Task = Generator[Future[Any], Any, T]
+
+_running: ContextVar[Future[Any] | None] = ContextVar("running", default=None)
+
+
+@dataclass
+class LoopBound:
+    """A caller's SDK client, and the loop that the caller is on. An async client's connections belong to that loop."""
+
+    client: Any
+    loop: asyncio.AbstractEventLoop | None = None
+
+
+def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
+    """Run `task` up to its first wait here, and the rest on the threads that finish its futures.
+
+    The result goes to `outcome`, which is returned. Cancelling it cancels whatever the task is waiting for.
+    """
+    outcome = outcome or Future()
+    _resume(task, outcome, None)
+    return outcome
+
+
+def wait(future: Future[T]) -> T:
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # Has an effect only after an interrupt, such as Ctrl-C.
+
+
+def run(task: Task[T]) -> T:
+    return wait(start(task))
+
+
+def ready(result: T) -> Task[T]:
+    """A task that has nothing to wait for."""
+    yield from ()
+    return result
+
+
+def stop_if_cancelled() -> None:
+    """For a task to call during long work between two waits, which cancelling would otherwise not reach."""
+    if (outcome := _running.get()) is not None and outcome.cancelled():
+        raise CancelledError
+
+
+def finish(future: Future[T], result: T) -> None:
+    with suppress(InvalidStateError):  # Its owner may have cancelled it meanwhile.
+        future.set_result(result)
+
+
+def fail(future: Future[Any], error: Exception) -> None:
+    with suppress(InvalidStateError):
+        future.set_exception(error)
+
+
+def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> None:
+    outer = _running.set(outcome)
+    try:
+        failure = None if finished is None else finished.exception()
+        awaited = task.throw(failure) if failure else task.send(None if finished is None else finished.result())
+    except StopIteration as stop:
+        finish(outcome, stop.value)
+    except CancelledError:
+        outcome.cancel()
+    except Exception as error:
+        fail(outcome, error)
+    else:
+        outcome.add_done_callback(lambda _: awaited.cancel())
+        awaited.add_done_callback(lambda _: _resume(task, outcome, awaited))
+    finally:
+        _running.reset(outer)
+
+
+class Window(Generic[T]):
+    """The tasks in flight, oldest first. `make_task` is given each item with its index."""
+
+    def __init__(self, make_task: Callable[[int, Any], Task[T]], size: Callable[[], int]) -> None:
+        self.in_flight: deque[Future[T]] = deque()
+        self._make_task = make_task
+        self._size = size
+        self._started = 0
+        self._cancelled = False
+
+    def start(self, item: object) -> None:
+        self.in_flight.append(start(self._make_task(self._started, item)))
+        self._started += 1
+        if self._cancelled:  # An async caller starts items on a worker thread, and may have left meanwhile.
+            self.cancel()
+
+    def is_due(self) -> bool:
+        """Whether to hand over the oldest result before taking another item."""
+        return len(self.in_flight) >= self._size() or (bool(self.in_flight) and self.in_flight[0].done())
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for future in list(self.in_flight):
+            future.cancel()
+
+
+def drain(window: Window[T], items: Iterable[object]) -> Generator[T, None, None]:
+    try:
+        for item in items:
+            window.start(item)
+            while window.is_due():
+                yield wait(window.in_flight.popleft())
+        while window.in_flight:
+            yield wait(window.in_flight.popleft())
+    finally:
+        window.cancel()
+
+
+async def drain_async(
+    window: Window[T], items: Iterable[object] | AsyncIterable[object], on_start: Callable[[], None]
+) -> AsyncGenerator[T, None]:
+    on_start()
+    try:
+        async for item in items if isinstance(items, AsyncIterable) else _as_async(items):
+            await asyncio.to_thread(window.start, item)
+            while window.is_due():
+                yield await asyncio.wrap_future(window.in_flight.popleft())
+        while window.in_flight:
+            yield await asyncio.wrap_future(window.in_flight.popleft())
+    finally:
+        window.cancel()
+
+
+async def _as_async(items: Iterable[object]) -> AsyncIterator[object]:
+    for item in items:
+        yield item

@@ -1,0 +1,134 @@
+"""Labels in columns, the review file, and a head that stands in for the model."""
+
+import csv
+import json
+from collections import Counter
+
+import openpyxl
+import pytest
+
+from sayso import Distillation, InvalidRequestError, LabelledFile, Review, evaluate, fit, label
+from sayso.client import LazyClient
+from sayso.data.labelled import labelled_rows
+from tests.support.labelling import STATES, noul_reply, read_csv, write_states
+from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
+
+STARS = {"stars": {"type": "score", "criteria": ["1", "2", "3"]}}
+
+
+def rows_of(path, questions=QUESTIONS, **options):
+    return labelled_rows(LabelledFile(path, **options), questions, None, LazyClient(), None)
+
+
+def test_eval_and_fit_read_labels_from_columns(sayso, tmp_path):
+    rows = [[row["state"], row["labels"]["team"].upper(), int(row["labels"]["money"])] for row in tickets(30)]
+    with (tmp_path / "rows.csv").open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file, delimiter=";").writerows([["Tickets"], [], ["Body", "class", "Money"], *rows, ["", "", ""]])
+    (tmp_path / "q.json").write_text(json.dumps({"team": TEAM, "money": MONEY}))
+    flags = ["rows.csv", "--state", "body", "--label", "team=class", "--json"]
+    fitted = json.loads(sayso("fit", *flags, "-q", "q.json", "--features", "words", "-o", "t.fit")[1])
+    assert (fitted["rows"], fitted["questions"]["team"]["labelled_by"]) == (30, None)
+    evaluation = json.loads(sayso("eval", *flags, "--fitted", "t.fit")[1])
+    assert (evaluation["overall"]["answers"], evaluation["overall"]["accuracy"]) == (60, 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("state,team\na,billing\nb,biling\n", r"line 3: labels\.team: 'biling'"),
+        ("state,class\na,billing\n", r"--label team=COLUMN\. Its columns are 'state', 'class'"),
+        ("state,team,sayso_team\na,billing,shipping\n", "--label team=sayso_team"),
+        ("state,team,moneys\na,billing,yes\n", "Rename it to 'money'"),
+        ("state,stars\na,3\nb,0\n", r"line 3: labels\.stars: '0' is none of the levels"),
+    ],
+)
+def test_doubtful_labels_are_never_guessed(tmp_path, content, message):
+    (path := tmp_path / "rows.csv").write_text(content)
+    with pytest.raises(InvalidRequestError, match=message):
+        rows_of(path, QUESTIONS | STARS)
+
+
+def test_a_level_named_by_a_number_is_read_by_its_name(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("state,stars,mood\na,1,2\nb,3,calm\n")
+    found = [row.labels for row in rows_of(path, QUESTIONS | STARS)]
+    assert found == [{"stars": "0", "mood": "2"}, {"stars": "2", "mood": "0"}]
+
+
+def test_a_models_output_gives_agreement_and_not_accuracy(words_fit, tmp_path):
+    label(write_states(tmp_path / "in.csv", STATES[:40]), None, out := tmp_path / "out.xlsx", fitted=words_fit)
+    result = fit(out, {"team": TEAM}, tmp_path / "t.fit", features=["words"])
+    assert result.questions["team"].table()[0][2] == "agreement"
+    assert "agreement with that model" in evaluate(out, fitted=words_fit).notes[0]
+    report = (tmp_path / "t.fit" / "report.html").read_text()
+    assert "the answers of tickets.fit" in report
+    assert "accuracy" not in report.lower().replace("not accuracy", "")
+
+
+def test_a_corrected_review_file_feeds_fit_as_it_is(words_fit, tmp_path):
+    doubtful = ["=1+1", "Nothing to do with anything", "zebra"]
+    data, review = write_states(tmp_path / "in.csv", [*STATES[:200], *doubtful, *doubtful]), tmp_path / "review.xlsx"
+    job = {"data": data, "questions": None, "output": tmp_path / "out.csv", "fitted": words_fit}
+    label(**job, review=Review(review, hard=1, random=1))
+    label(**job, review=Review(review, hard=5, random=20))
+    rows = rows_of(review)
+    assert Counter(row.hard for row in rows) == {True: 5, False: 20}
+    assert {*doubtful} <= {row.state.data for row in rows}
+    assert {row.labelled_by for row in rows} == {"tickets.fit"}
+
+    book = openpyxl.load_workbook(review)
+    book.active["B2"] = correction = "shipping" if rows[0].labels["team"] != "shipping" else "billing"
+    book.save(review)
+    corrected = rows_of(review, state="State")
+    assert (corrected[0].labels["team"], {row.labelled_by for row in corrected}) == (correction, {None})
+    assert fit(review, QUESTIONS, tmp_path / "t.fit", features=["words"]).rows == 25
+    with pytest.raises(InvalidRequestError, match="may hold corrections"):
+        label(**job, review=Review(review))
+
+
+def test_the_random_sample_is_blind_to_doubt_and_to_position(words_fit, tmp_path):
+    data, samples = write_states(tmp_path / "in.csv", ["=1+1", *STATES[:399]]), []
+    for hard in (0, 400):
+        review = Review(tmp_path / "review.csv", hard=hard, random=100)
+        label(data, None, tmp_path / "out.csv", state=["state", "id"], fitted=words_fit, review=review)
+        samples.append([int(row["line"]) for row in read_csv(review.path) if row["hard"] == "false"])
+    assert samples[0] == samples[1]
+    assert 25 < sum(line > 200 for line in samples[0]) < 75
+    assert read_csv(review.path)[0]["state: state"] == "'=1+1"
+    assert rows_of(review.path)[0].state.data == {"state": "=1+1", "id": "000"}
+
+
+def knows_money(received):
+    text = str(received.body["messages"][-1])
+    return noul_reply(0 if any(word in text for word in ("charged", "invoice", "refund", "price")) else 9)
+
+
+def test_a_head_answers_what_it_can_and_the_model_the_rest(serving, tmp_path):
+    strangers = [f"The {thing} grows best in shade" for thing in ("fern", "moss", "hosta", "ivy")]
+    stub, data = serving(intercept=knows_money), write_states(tmp_path / "in.csv", [*STATES[:300], *strangers])
+    plan, out = Distillation(agreement=0.9, sample=120, features=["words"]), tmp_path / "out.csv"
+    job = {"data": data, "questions": {"money": MONEY}, "output": out, "base_url": stub.url, "distil": plan}
+    result = label(**job)
+    rows, truth = read_csv(out), [row["labels"]["money"] for row in tickets(3000, seed=1)[:300]] + [False] * 4
+    assert [row["money"] == "true" for row in rows] == truth
+    assert Counter(row["answered_by"] for row in rows) == result.answered_by
+    assert 120 <= result.answered_by["toy"] == len(stub.calls) < 200
+    assert [row["answered_by"] for row in rows[-4:]] == ["toy"] * 4
+    assert "differ from toy at most 10% of the time" in result.notes[0]
+    first = out.read_bytes()
+    assert (label(**job).stages, out.read_bytes()) == ([], first)
+    assert (label(**job, partial=True).pending, out.read_bytes()) == (0, first)
+
+    label(data, None, out, fitted=result.head, review=Review(tmp_path / "review.csv", random=0))
+    turned_away = [row["state"] for row in read_csv(out) if row["money_accepted"] == "false"]
+    assert [row["state: state"] for row in read_csv(tmp_path / "review.csv")] == turned_away != []
+
+
+@pytest.mark.parametrize(
+    ("intercept", "note"), [(knows_money, "Not certified"), (lambda _: noul_reply(0), "every row")]
+)
+def test_with_no_certificate_the_model_answers_every_row(serving, tmp_path, intercept, note):
+    data, plan = write_states(tmp_path / "in.csv", STATES[:30]), Distillation(sample=20, features=["words"])
+    result = label(data, {"money": MONEY}, tmp_path / "out.csv", base_url=serving(intercept=intercept).url, distil=plan)
+    assert result.answered_by == {"toy": 30}
+    assert any(note in each for each in result.notes)
+    assert "left to the model" in result.notes[-1]

@@ -1,0 +1,132 @@
+"""int8 against float32, against itself in other company, and from its file."""
+
+import os
+from pathlib import Path
+from random import Random
+from statistics import fmean
+
+import pytest
+import torch
+
+from sayso import InvalidRequestError, SystemOneClient
+from sayso.models.checkpoints import weights_digest
+from sayso.models.local import measured
+from sayso.models.local.pytorch import precision
+from sayso.models.local.pytorch.cpu import new_scratch
+from sayso.models.local.pytorch.int8 import conversion
+from sayso.models.local.pytorch.int8 import projection as kernels
+from sayso.models.local.pytorch.int8.projection import Int8Projection
+from sayso.models.local.pytorch.int8.rounding import round_weights
+from tests.support.models import SMOL, probabilities, save_tiny_model
+from tests.support.samples import QUESTIONS, TICKET, random_text
+
+needs_onednn = pytest.mark.skipif(not kernels.has_fast_kernel(), reason="needs an x86 CPU with AVX2")
+KERNELS = [
+    pytest.param(kernels.convolution_product, marks=needs_onednn),
+    pytest.param(kernels.matrix_product, marks=needs_onednn),
+    lambda *operands: kernels.widened_product(*operands, new_scratch()),
+]
+
+
+def answer(model, precision="int8"):
+    with SystemOneClient(model=model, precision=precision, device="cpu") as client:
+        return probabilities(client.system_one(TICKET, QUESTIONS))
+
+
+def rounded_at_random(outputs, inputs, careful=True):
+    torch.manual_seed(outputs)
+    weight, bias = torch.randn(outputs, inputs), torch.randn(outputs)
+    rows = 3 * torch.randn(inputs) + torch.randn(inputs).exp() * torch.randn(1, 112, inputs)
+    return weight, bias, rows, round_weights(weight, bias, rows[0, :100], careful)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("shape", [(8, 32), (50, 48), (33, 20), (96, 512)])
+def test_no_kernel_overflows_on_the_largest_inputs(kernel, shape):
+    *_, rounded = rounded_at_random(*shape)
+    rows = torch.randint(256, (1, 5, shape[1]), dtype=torch.uint8)
+    rows[0, 0] = 255
+    got = kernel(rounded.weights, torch.full((shape[0],), 0.5), torch.ones(shape[0]))(rows)
+    assert torch.equal(got.double(), rows.double() @ rounded.weights.double().T / 2 + 1)
+
+
+@pytest.mark.parametrize("shape", [(64, 96), (40, 2048), (24, 30)])
+@pytest.mark.parametrize("careful", [False, True])
+def test_a_projection_is_close_and_a_huge_row_affects_no_other(shape, careful):
+    weight, bias, inputs, rounded = rounded_at_random(*shape, careful)
+    projection = Int8Projection(rounded, new_scratch())
+    got, exact = projection(inputs), inputs @ weight.T + bias
+    assert (got - exact).norm() < 0.01 * exact.norm()
+    inputs[0, 0] *= 1e6
+    assert torch.equal(projection(inputs)[0, 1:], got[0, 1:])
+
+
+def test_careful_rounding_loses_less_on_the_sample():
+    def loss(careful):
+        weight, bias, inputs, rounded = rounded_at_random(64, 1024, careful)
+        return (Int8Projection(rounded, new_scratch())(inputs) - inputs @ weight.T - bias)[0, :100].norm()
+
+    assert loss(careful=True) < 0.85 * loss(careful=False)
+
+
+def test_a_real_model_is_close_to_float32_and_the_same_in_any_company(smol):
+    states = [random_text(Random(seed), words) for seed, words in enumerate([3, 12, 25, 70, 8, 40])]
+    with SystemOneClient(model=SMOL, precision="int8", cache_bytes=0) as client:
+        alone = [probabilities(client.system_one(state, QUESTIONS)) for state in states]
+    with SystemOneClient(model=SMOL, precision="int8", step_tokens=93) as client:
+        client.system_one(states[3][:100], QUESTIONS)
+        together = list(map(probabilities, client.system_one_many(states, QUESTIONS)))
+    assert together == [pytest.approx(each, abs=1e-4) for each in alone]
+    exact = map(probabilities, smol.system_one_many(states, QUESTIONS))
+    shifts = [abs(one[key] - other[key]) for one, other in zip(exact, alone, strict=True) for key in one]
+    assert 1e-4 < fmean(shifts) < 0.03
+
+
+def test_the_weights_are_made_once_and_again_when_the_model_changes(make_tiny, monkeypatch):
+    model, made = make_tiny(), []
+    convert = conversion._convert
+    monkeypatch.setattr(conversion, "_convert", lambda *arguments: made.append(1) or convert(*arguments))
+    first = answer(model)
+    assert (answer(model), len(made)) == (first, 1)
+
+    (file,) = Path(os.environ["SAYSO_CACHE"]).rglob("*.safetensors")
+    file.write_bytes(file.read_bytes()[:-100])
+    assert (answer(model), len(made)) == (first, 2)
+
+    save_tiny_model(Path(model), stored=torch.float32, initializer_range=0.1)
+    assert answer(model) == pytest.approx(answer(model, "float32"), abs=0.03)
+    assert len(made) == 3
+    assert [each != file for each in file.parent.iterdir()] == [True]
+
+
+def test_a_cache_that_cannot_be_written_only_costs_time(tiny, monkeypatch, tmp_path, caplog):
+    expected = answer(tiny)
+    (tmp_path / "a file").touch()
+    monkeypatch.setenv("SAYSO_CACHE", str(tmp_path / "a file"))
+    assert answer(tiny) == expected
+    assert "$SAYSO_CACHE" in caplog.text
+
+
+def test_a_small_limit_on_prompts_does_not_refuse_the_sample(tiny):
+    with SystemOneClient(model=tiny, precision="int8", max_prompt_tokens=100) as client:
+        assert 0 < client.system_one("Hi", {"q": {"type": "noul"}}).answers["q"].noul < 1
+
+
+@needs_onednn
+def test_auto_means_int8_only_for_a_checked_model_on_a_cpu_with_a_kernel(tiny, monkeypatch):
+    assert answer(tiny, "auto") == answer(tiny, "float32") != answer(tiny)
+    monkeypatch.setitem(
+        measured.MEASURED_MODELS, weights_digest(Path(tiny)), measured.MeasuredModel(checked_in_int8=True)
+    )
+    assert answer(tiny, "auto") == answer(tiny)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    assert answer(tiny, "auto") == answer(tiny, "float32")
+
+
+def test_int8_keeps_to_the_cpu_and_to_packed_models(make_tiny, monkeypatch):
+    with pytest.raises(InvalidRequestError, match=r"precision: got 'int8'.*'cohere'. Use 'auto'"):
+        answer(make_tiny("cohere"))
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    assert precision.pick_device("auto", "int8").type == "cpu"
+    with pytest.raises(InvalidRequestError, match="device: got 'cuda', but int8 runs only on a CPU"):
+        precision.pick_device("cuda", "int8")

@@ -1,0 +1,240 @@
+"""Fitting: what is chosen, what is kept, and labels as people give them."""
+
+import json
+import random
+
+import numpy as np
+import pytest
+
+from sayso import InvalidRequestError, Noul, SystemOneClient, evaluate, fit
+from sayso.models.fitted.folder import read_folder
+from sayso.models.fitted.heads import Ensemble, ReadoutPredictor
+from sayso.models.local.pytorch.embedder import Embedder
+from sayso.models.local.pytorch.hidden import HiddenStates
+from sayso.training.dataset import Dataset
+from sayso.training.learners import OutOfFold
+from sayso.training.selection import Candidate, ModelSelection
+from sayso.training.sources import SMALL_EMBEDDER
+from tests.support.tickets import MONEY, MOOD, QUESTIONS, TEAM, tickets
+
+MONEY_WORDS = """cash salary wages debt loan tax fee coin dollar euro budget profit credit income bank wallet rent
+pension savings interest cheque currency fund revenue expense deposit"""
+OTHER_WORDS = """otter violin glacier tulip comet sparrow canyon poem granite meadow thunder willow lagoon beetle opera
+ladder pepper harbour falcon desert pillow candle jungle marble whale fog"""
+EMBEDDER = {"features": ["embedder"], "embedder": SMALL_EMBEDDER}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "tickets.fit"
+
+
+def answers(folder, *states):
+    with SystemOneClient(fitted=folder) as client:
+        return [response.answers for response in client.system_one_many(states)]
+
+
+def test_the_cheapest_good_candidate_wins_and_costly_ones_are_spared(folder, tiny):
+    result = fit(tickets(200), {"team": TEAM}, folder, model=tiny, embedder=SMALL_EMBEDDER)
+    assert [(each.name, each.chosen) for each in result.questions["team"].candidates] == [("words", True)]
+    measured = evaluate(tickets(50, seed=1), fitted=folder).overall
+    assert measured.accuracy == 1
+    assert measured.calibration_error < 0.05
+
+
+def test_a_costly_candidate_is_dropped_on_a_sample(folder, tiny):
+    rows, noise = tickets(400), random.Random(0)
+    for row in rows:
+        row["labels"]["money"] ^= noise.random() < 0.1
+    result = fit(rows, {"money": MONEY}, folder, model=tiny, features=["words", "readout"]).questions["money"]
+    assert result.chosen == "words"
+    assert [each.dropped and each.rows < 100 for each in result.candidates if "readout" in each.name] == [True, True]
+
+
+def test_a_cheap_candidate_does_not_win_by_having_been_tried_on_few_rows():
+    losses = np.random.default_rng(0).random((2, 1000)) / 2
+    selection = ModelSelection("q", Dataset([], {"q": Noul()}, {"q": 0}))
+    readout, constant = (
+        OutOfFold(None, Ensemble(members=members, bias=None)) for members in [[ReadoutPredictor()], []]
+    )
+    costly = Candidate(("costly",), readout, 1000, losses[0])
+    sampled = Candidate(("sampled",), constant, 30, losses[0, :30] + losses[1, :30] - losses[1, :30].mean())
+    selection.candidates = {"sampled": [sampled], "costly": [costly]}
+    assert not costly.beats(sampled)
+    assert selection.choose(lambda head: len(head.inputs)) is costly
+
+
+def test_probabilities_are_calibrated_on_noisy_labels(folder):
+    rows, noise = tickets(900), random.Random(0)
+    for row in rows:
+        row["labels"]["money"] ^= noise.random() < 0.2
+    fit(rows[:600], {"money": MONEY}, folder, features=["words"])
+    predictions = evaluate(rows[600:], fitted=folder).predictions
+    assert np.mean([each.confidence for each in predictions]) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_costly_pass_runs_only_where_a_cheap_head_is_unsure(folder, monkeypatch):
+    """Some rows are one word each, which only an embedder can place."""
+    noise, words = random.Random(0), {True: MONEY_WORDS.split(), False: OTHER_WORDS.split()}
+    rows = tickets(300) + [{"state": word, "labels": {"money": label}} for label in words for word in words[label]]
+    for row in rows[:300]:
+        row["labels"]["money"] ^= noise.random() < 0.03
+    result = fit(rows, {"money": MONEY}, folder, features=["words", "embedder"], embedder=SMALL_EMBEDDER)
+    assert result.questions["money"].chosen == "words, then all-MiniLM-L6-v2 if unsure"
+    embedded, compute = [], Embedder.compute
+    monkeypatch.setattr(Embedder, "compute", lambda self, texts: embedded.extend(texts) or compute(self, texts))
+    unseen = [*tickets(40, seed=1), {"state": "mortgage", "labels": {"money": True}}]
+    assert evaluate(unseen, fitted=folder).overall.accuracy == 1
+    assert 1 <= len(embedded) < 25
+
+
+def test_a_score_falls_away_on_both_sides_and_covers_a_level_with_no_rows(folder):
+    levels = MOOD | {"criteria": ["Calm", "Uneasy", "Annoyed", "Angry", "Furious"]}
+    rows = [row | {"labels": {"mood": 2 * row["labels"]["mood"]}} for row in tickets(60)]
+    fit(rows, {"mood": levels}, folder, features=["words"])
+    calm, annoyed, furious = (each["mood"] for each in answers(folder, *(row["state"] for row in by_mood(rows))))
+    assert calm.score < 1 < annoyed.score < 3 < furious.score
+    assert calm.probabilities[1] > calm.probabilities[3] > calm.probabilities[4]
+
+
+def by_mood(rows):
+    return [next(row for row in rows if row["labels"]["mood"] == level) for level in (0, 2, 4)]
+
+
+def test_an_interrupted_fit_resumes(folder, tiny, monkeypatch):
+    kept = []
+    computed, compute = [], HiddenStates.compute
+    monkeypatch.setattr(HiddenStates, "compute", lambda self, texts: computed.extend(texts) or compute(self, texts))
+
+    def interrupt(stage, done, total):
+        if 0 < done < total:
+            kept.append(done)
+            raise KeyboardInterrupt
+
+    arguments, options = (tickets(40), {"money": MONEY}, folder), {"model": tiny, "features": ["hidden"]}
+    with pytest.raises(KeyboardInterrupt):
+        fit(*arguments, on_progress=interrupt, **options)
+    assert 0 < kept[0] < 40
+    assert not folder.exists()
+    before = len(computed)
+    fit(*arguments, **options)
+    assert (len(computed) - before, len(set(computed))) == (40 - kept[0], 40)
+
+
+def test_a_spent_budget_still_gives_a_fit_and_says_what_was_left(folder, tiny):
+    result = fit(tickets(30), {"team": TEAM}, folder, model=tiny, budget=1e-3)
+    assert result.questions["team"].chosen == "words"
+    assert "readout was not tried, for lack of time." in result.notes
+
+
+def test_the_order_of_the_rows_changes_nothing(tmp_path):
+    rows = tickets(40)
+    fit(rows, {"team": TEAM}, tmp_path / "a", features=["words"])
+    fit(rows[::-1], {"team": TEAM}, tmp_path / "b", features=["words"])
+    assert read_folder(tmp_path / "a").digest == read_folder(tmp_path / "b").digest
+
+
+def test_labels_as_people_type_them(folder):
+    rows = tickets(45)
+    for number, row in enumerate(rows):
+        labels = row["labels"]
+        labels["money"] = [("no", "yes"), ("FALSE", "TRUE"), (0, 1)][number % 3][labels["money"]]
+        labels["team"] = [labels["team"].upper(), f" {labels['team']} ", "", None, float("nan")][number % 5]
+        del labels["mood"]
+    result = fit(rows, QUESTIONS, folder, features=["words"])
+    assert {key: each.training_rows for key, each in result.questions.items()} == {"team": 18, "money": 45}
+    assert any(note.startswith("'mood' has 0 labelled rows") for note in result.notes)
+
+
+def test_duplicates_never_straddle_a_split(folder):
+    """The labels are noise, so only a copy in another fold could make them predictable."""
+    noise = random.Random(0)
+    rows = [row | {"labels": {"money": noise.random() < 0.5}} for row in tickets(80)]
+    copies = [row | {"state": change(row["state"])} for row in rows for change in (str, str.upper, "  {} ".format)]
+    result = fit(copies, {"money": MONEY}, folder, features=["words"])
+    assert result.rows == 80
+    assert result.questions["money"].candidates[0].accuracy < 0.7
+
+
+def test_copies_that_disagree_are_pointed_out(folder):
+    rows = tickets(20)
+    result = fit(
+        [*rows, rows[2] | {"labels": {"money": not rows[2]["labels"]["money"]}}],
+        {"money": MONEY},
+        folder,
+        features=["words"],
+    )
+    assert result.questions["money"].training_rows == 19
+    assert "different labels: row 3." in result.notes[1]
+
+
+def test_an_option_with_no_examples_and_a_catch_all_with_two(folder):
+    team = TEAM | {"criteria": TEAM["criteria"] | {"careers": "Job applications and interviews", "other": None}}
+    others = [{"state": state, "labels": {"team": "other"}} for state in ("Happy new year", "Tell me a joke")]
+    result = fit(tickets(60) + others, {"team": team}, folder, **EMBEDDER)
+    assert "no examples of ['careers']" in result.notes[0]
+    expected = {
+        "I would like to apply for the job you advertised": "careers",
+        "Who won the football last night?": "other",
+        "You billed my card two times": "billing",
+        "My package has not been delivered": "shipping",
+    }
+    assert [each["team"].choice for each in answers(folder, *expected)] == list(expected.values())
+
+
+def test_too_few_rows_certify_nothing(folder):
+    result = fit(tickets(50), {"team": TEAM}, folder, max_error=0.05, **EMBEDDER)
+    (certificate,) = result.questions["team"].certificates
+    assert (certificate.threshold, certificate.more_rows_needed) == (None, 29)
+    assert "at least 59 rows" in certificate.summary
+    assert answers(folder, tickets(1)[0]["state"])[0]["team"].accepted is False
+
+
+def test_hard_rows_train_but_never_certify(folder):
+    rows = [row | {"hard": "yes" if number >= 30 else ""} for number, row in enumerate(tickets(150))]
+    question = fit(rows, {"team": TEAM}, folder, max_error=0.05, **EMBEDDER).questions["team"]
+    assert (question.training_rows, question.held_rows, question.certificates[0].threshold) == (150, 0, None)
+
+
+def test_a_bound_on_one_answer_accepts_only_that_answer(folder):
+    fit(tickets(130), {"team": TEAM}, folder, max_error={"billing": 0.3}, **EMBEDDER)
+    found = answers(folder, *(row["state"] for row in tickets(12, seed=1)))
+    assert {(each["team"].choice, each["team"].accepted) for each in found} == {
+        ("billing", True),
+        ("technical", False),
+        ("shipping", False),
+    }
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "message"),
+    [
+        ([*tickets(9), {"state": "x", "labels": {"team": "biling"}}], {}, "row 10: labels.team: 'biling'.*'billing'"),
+        (tickets(3), {}, "nothing to fit: 'team' has 3 labelled rows"),
+        ([row | {"labels": {"team": "billing"}} for row in tickets(9)], {}, "'billing' on every row"),
+        ([*tickets(3), {"state": "word " * 99, "labels": {"team": "billing"}}], {"max_prompt_tokens": 50}, "row 4: "),
+        (tickets(9), {"budget": 0}, "budget: got 0"),
+        (tickets(9), {"features": ["embeder"]}, "features: got 'embeder'. Did you mean 'embedder'"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(folder, rows, options, message):
+    with pytest.raises(InvalidRequestError, match=message):
+        fit(rows, {"team": TEAM}, folder, **({"features": ["words"]} | options))
+    assert not folder.exists()
+
+
+def test_the_command_prints_the_comparison_and_reports_text_as_text(sayso, tmp_path):
+    key = "<img src=x>[bold]"
+    rows = [row | {"labels": {key: row["labels"]["team"]}} for row in tickets(30)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "q.json").write_text(json.dumps({key: TEAM}))
+    command = ("fit", "rows.jsonl", "-q", "q.json", "-o", "out", "--features", "words", "--budget", "1m")
+    status, out, _ = sayso(*command)
+    assert (status, key in out, "chosen" in out) == (0, True, True)
+    report = (tmp_path / "out" / "report.html").read_text()
+    assert "&lt;img src=x&gt;" in report
+    assert not any(row["state"] in report for row in rows)
+    assert json.loads(sayso(*command, "--json")[1])["questions"][key]["chosen"] == "words"
+    for flag, value in [("--max-error", "five"), ("--budget", "soon")]:
+        status, _, error = sayso(*command, flag, value)
+        assert (status, f"{flag}: got '{value}'" in error) == (2, True)
