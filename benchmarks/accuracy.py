@@ -5,8 +5,9 @@ python -m benchmarks.accuracy DATA_FOLDER [--model NAME] [--prompt NAME] [--rows
 
 import argparse
 from pathlib import Path
+from statistics import fmean
 
-from benchmarks.data import SETS, balanced_examples, read_rows
+from benchmarks.data import ALL_SETS, REPORT_ONLY, balanced_examples, read_rows
 from sayso import evaluate
 
 
@@ -37,22 +38,22 @@ def main():
     parser.add_argument("--model")
     parser.add_argument("--prompt")
     parser.add_argument("--precision")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
+    parser.add_argument("--sets", nargs="+", choices=ALL_SETS, default=ALL_SETS)
     parser.add_argument("--split", choices=["train", "test"], default="test")
-    parser.add_argument("--rows", type=int, help="default: 150, and 50 of NLU++")
+    parser.add_argument("--rows", type=int, help="default: 150, or 50 of a set with several questions")
     change = parser.add_mutually_exclusive_group()
     change.add_argument("--reverse", action="store_true", help="reverse every list, and count the changed answers")
     change.add_argument("--examples", action="store_true", help="give each question a few training rows")
     arguments = parser.parse_args()
     options = {"model": arguments.model, "prompt": arguments.prompt, "precision": arguments.precision}
-    print(
-        "| Set | Rows | Accuracy | Majority | F1 | AUC | Correlation | ECE | Tokens a row | Seconds a row | Changed |"
-    )
+    print("| Set | Rows | Accuracy | Skill | Majority | F1 | AUC | Correlation | ECE | Tokens | Seconds | Changed |")
+    measured = []
     for name in arguments.sets:
-        if name == "jevbench" and (arguments.examples or arguments.split == "train"):
+        if name in REPORT_ONLY and (arguments.examples or arguments.split == "train"):
             continue
         rows = read_rows(arguments.data, name, arguments.split)
-        rows = rows[: arguments.rows or (50 if name == "nlupp_banking" else 150)]
+        if name not in REPORT_ONLY:
+            rows = rows[: arguments.rows or (50 if len(rows[0]["questions"]) > 1 else 150)]
         if arguments.reverse:
             rows = [row for row in rows if any(question["type"] != "noul" for question in row["questions"].values())]
             if not rows:
@@ -63,7 +64,7 @@ def main():
             forward, result = result, evaluate(map(reversed_row, rows), **options)
             changed = changed_answers(forward, result)
         overall = result.overall
-        figures = [overall.majority_baseline, overall.f1, overall.auc, overall.rank_correlation]
+        figures = [overall.skill, overall.majority_baseline, overall.f1, overall.auc, overall.rank_correlation]
         cells = [
             name,
             result.rows,
@@ -74,6 +75,11 @@ def main():
             changed,
         ]
         print(f"| {' | '.join(map(str, cells))} |", flush=True)
+        if name not in REPORT_ONLY:
+            measured.append(overall)
+    if measured:
+        skill, error = fmean(each.skill or 0 for each in measured), fmean(each.calibration_error for each in measured)
+        print(f"\nOver {len(measured)} sets: mean skill {skill:.3f}, mean calibration error {error:.3f}")
 
 
 if __name__ == "__main__":

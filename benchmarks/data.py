@@ -1,18 +1,22 @@
-"""The public sets. Each is a folder with questions.json, train.jsonl and test.jsonl; JevBench has two files of rows."""
+"""The public sets. Each is a folder with train.jsonl, test.jsonl and, unless rows have their own, questions.json.
+
+JevBench and `everyday` are only reported on, and have no training rows.
+"""
 
 import json
 from itertools import chain, zip_longest
 
 SETS = ["jevbench", "banking77", "ag_news", "sst5", "sms_spam", "nlupp_banking"]
+REPORT_ONLY = ["jevbench", "everyday"]
+ALL_SETS = [*REPORT_ONLY, *SETS[1:], "begin", "condaqa", "cuad", "disaster", "goemotions", "llmbar", "mattress", "xsid"]
 
 
 def read_rows(data, name, split="test"):
     """Every row carries its questions."""
     folder = data / name
-    if name == "jevbench":
-        files, shared = ["easy.jsonl", "original.jsonl"], {}
-    else:
-        files, shared = [f"{split}.jsonl"], {"questions": json.loads((folder / "questions.json").read_bytes())}
+    files = ["easy.jsonl", "original.jsonl"] if name == "jevbench" else [f"{split}.jsonl"]
+    questions = folder / "questions.json"
+    shared = {"questions": json.loads(questions.read_bytes())} if questions.exists() else {}
     return [shared | json.loads(line) for file in files for line in (folder / file).read_bytes().splitlines()]
 
 

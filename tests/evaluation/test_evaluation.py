@@ -31,6 +31,7 @@ def test_noul_metrics_by_hand():
         "accuracy": 0.6,
         "accuracy_interval": pytest.approx((0.2307, 0.8824), abs=1e-4),
         "majority_baseline": 0.6,
+        "skill": pytest.approx((1 * 2 - 1 * 1) / 6),
         "macro_f1": pytest.approx((1 / 2 + 2 / 3) / 2),
         "calibration_error": pytest.approx((3 * 0.05 + 2 * 0.65) / 5),
         "brier": pytest.approx((3 * 0.05**2 + 2 * 0.65**2) / 5),
@@ -50,6 +51,17 @@ def test_a_score_can_rank_well_and_still_give_one_answer():
     metrics = measure(predictions(Score(criteria=["a", "b", "c"]), *cases), 1, 1)
     assert (metrics.rank_correlation, metrics.constant_answer, metrics.auc) == (pytest.approx(1), "0", None)
     assert metrics.brier == pytest.approx((0.02 + 0.86 + 0.62) / 2 / 3)
+
+
+def test_skill_sees_what_accuracy_hides():
+    never_yes = predictions(Noul(), *[("false", [0.1, 0.9])] * 19, ("true", [0.4, 0.6]))
+    assert (measure(never_yes, 1, 1).accuracy, measure(never_yes, 1, 1).skill) == (0.95, 0)
+    assert measure(never_yes[:19], 1, 1).skill is None
+    # Telling a choice's answers from a noul's is no skill.
+    always_a = predictions(Choice(criteria={"a": None, "b": None}), *[("a", [1, 0])] * 19, ("b", [1, 0]), key="c")
+    assert measure(never_yes + always_a, 1, 1).skill == 0
+    ranked = predictions(Score(criteria=["a", "b"]), *[("0", [0.9, 0.1]), ("1", [0.6, 0.4])] * 30, key="s")
+    assert measure(never_yes + ranked, 1, 1).skill == pytest.approx(0.75)
 
 
 def test_the_overall_interval_counts_rows_and_not_answers():

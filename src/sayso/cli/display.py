@@ -78,7 +78,7 @@ def show_evaluations(runs: Sequence[Evaluation]) -> None:
         for heading in headings:
             table.add_column(heading, justify="right", overflow="fold")
         for name, cells in figures.items():
-            table.add_row(name, *cells, style="bold cyan" if name == "accuracy" else None)
+            table.add_row(name, *cells, style="bold cyan" if name in ("accuracy", "skill") else None)
         console.print()
         console.print(table)
     for heading, run in zip(headings, runs, strict=True):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from scipy.stats import spearmanr
-from sklearn.metrics import accuracy_score, brier_score_loss, f1_score, roc_auc_score
+from sklearn.metrics import accuracy_score, brier_score_loss, f1_score, matthews_corrcoef, roc_auc_score
 
 from sayso.core.scoring import expected_level
 from sayso.evaluation.results import Metrics, Prediction
@@ -54,6 +54,7 @@ def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) ->
         accuracy=accuracy,
         accuracy_interval=_wilson_interval(accuracy, rows),
         majority_baseline=sum(map(_commonest_label_count, groups)) / len(predictions),
+        skill=_skill(predictions),
         macro_f1=fmean(map(_macro_f1, groups)),
         calibration_error=sum(gaps) / len(predictions),
         brier=_brier(predictions),
@@ -87,6 +88,21 @@ def _mean(values: list[float | None]) -> float | None:
 def _of_type(predictions: Sequence[Prediction], kind: str) -> list[Prediction]:
     """Rows that carry their own questions may use one id for several types."""
     return [each for each in predictions if each.question.type == kind]
+
+
+def _skill(predictions: Sequence[Prediction]) -> float | None:
+    """All nouls have the same two answers, and count together. Other questions count apart, by their answers."""
+    groups = defaultdict(list)
+    for each in predictions:
+        groups[each.question.type, None if each.question.type == "noul" else each.question_id].append(each)
+    skills, weights = [], []
+    for (kind, _), group in groups.items():
+        labels, answers = [each.label for each in group], [each.answer for each in group]
+        if len(set(labels)) > 1:
+            skill = _rank_correlation(group) if kind == "score" else matthews_corrcoef(labels, answers)
+            skills.append(skill or 0.0)
+            weights.append(len(group))
+    return fmean(skills, weights) if skills else None
 
 
 def _macro_f1(predictions: Sequence[Prediction]) -> float:

@@ -42,6 +42,7 @@ class Metrics(FrozenModel):
     accuracy: float
     accuracy_interval: tuple[float, float]
     majority_baseline: float
+    skill: float | None
     macro_f1: float
     calibration_error: float
     brier: float
@@ -84,6 +85,7 @@ _LINES: dict[str, Callable[[Metrics], str]] = {
     "accuracy": lambda metrics: _decimal(metrics.accuracy),
     "95% interval": lambda metrics: "{:.2f} to {:.2f}".format(*metrics.accuracy_interval),
     "majority baseline": lambda metrics: _decimal(metrics.majority_baseline),
+    "skill": lambda metrics: _decimal(metrics.skill),
     "macro F1": lambda metrics: _decimal(metrics.macro_f1),
     "F1 of yes": lambda metrics: _decimal(metrics.f1),
     "AUC": lambda metrics: _decimal(metrics.auc),
