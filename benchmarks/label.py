@@ -16,10 +16,9 @@ from pathlib import Path
 
 from benchmarks.processes import command
 from sayso import Distillation, Noul, SystemOneClient, fit, label
-from sayso.data.tables.reading import open_table
+from sayso.data.tables.formats import Destination, open_table
 from sayso.data.tables.states import StateColumns
 from sayso.data.tables.table import Column
-from sayso.data.tables.writing import Destination
 from sayso.labelling.backlog import DistinctState
 from sayso.labelling.distillation import HEAD
 

@@ -1,6 +1,6 @@
 """This checkout beside an earlier commit, taking turns on the speed benchmark's workloads, under default settings.
 
-python -m benchmarks.revisions DATA_FOLDER COMMIT [--model NAME] [--workloads NAME ...] [--caches FOLDER]
+python -m benchmarks.revisions DATA_FOLDER COMMIT [--model NAME] [--workloads NAME ...] [--fitted FOLDER]
 """
 
 import argparse
@@ -30,27 +30,27 @@ def use_source(source, cache_folder):
 
 
 @cache
-def client_of(model):
+def client_of(option, value):
     import sayso
 
     assert sayso.__file__.startswith(sys.path[0])
-    return sayso.SystemOneClient(model=model)
+    return sayso.SystemOneClient(**{option: value})
 
 
-def seconds_a_row(model, rows, examples):
-    client = client_of(model)
+def seconds_a_row(answerer, rows, examples):
+    client = client_of(*answerer)
     time.sleep(PAUSE_SECONDS)
     start = time.perf_counter()
     list(client.system_one_many([row["state"] for row in rows], rows[0]["questions"], examples=examples))
     return (time.perf_counter() - start) / len(rows)
 
 
-def compare(workload, sides, model):
+def compare(workload, sides, answerer):
     """The side that goes first alternates. The first turn is a warm-up."""
     times = {name: [] for name in sides}
     for number, rows in enumerate(workload.turns):
         for name in list(sides)[:: 1 if number % 2 else -1]:
-            times[name].append(sides[name].submit(seconds_a_row, model, rows, workload.examples).result())
+            times[name].append(sides[name].submit(seconds_a_row, answerer, rows, workload.examples).result())
     before, now = (own[1:] for own in times.values())
     ratios = sorted(new / old for old, new in zip(before, now, strict=True))
     medians = " | ".join(f"{1000 * median(own):,.0f}" for own in (before, now))
@@ -66,6 +66,7 @@ def main():
     parser.add_argument("commit")
     parser.add_argument("--model")
     parser.add_argument("--workloads", nargs="+", default=["choice", "nouls", "long", "options", "examples", "bulk"])
+    parser.add_argument("--fitted", help="for the workload `fitted`: a fit of Banking77 that both sides can open")
     parser.add_argument("--caches", type=Path, help="keeps each side's int8 weights, in before/ and now/")
     arguments = parser.parse_args()
     with ExitStack() as stack:
@@ -81,7 +82,8 @@ def main():
         )
         every_workload = workloads(arguments.data, "test")
         for key in arguments.workloads:
-            compare(every_workload[key], sides, arguments.model)
+            workload = every_workload[key]
+            compare(workload, sides, ("fitted", arguments.fitted) if workload.fitted else ("model", arguments.model))
 
 
 if __name__ == "__main__":

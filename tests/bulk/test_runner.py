@@ -6,7 +6,9 @@ import re
 import pytest
 
 from sayso import AsyncSystemOneClient, InvalidRequestError, ProviderError, SystemOneClient, evaluate, fit, label
+from sayso.models.encoders.batching import EncoderThread
 from sayso.models.local.reader import Runtime
+from sayso.training.sources import SMALL_EMBEDDER
 from tests.support.keywords import TICKET_KEYWORDS, Keywords
 from tests.support.labelling import computed, read_csv, write_states
 from tests.support.stub_servers import Reject
@@ -102,3 +104,11 @@ def test_a_fault_of_the_server_stops_every_job(name, serving, tmp_path):
 
     with pytest.raises(ProviderError, match="down"):
         run_job(name, ROWS, {"team": TEAM}, tmp_path, base_url=serving(intercept=fail).url)
+
+
+def test_a_fit_frees_its_own_language_model_before_it_loads_an_encoder(tiny, tmp_path, monkeypatch):
+    events, close, start = [], Runtime.close, EncoderThread.__init__
+    monkeypatch.setattr(Runtime, "close", lambda self: events.append("freed") or close(self))
+    monkeypatch.setattr(EncoderThread, "__init__", lambda *arguments: events.append("loaded") or start(*arguments))
+    run_job("fit", ROWS, {"money": MONEY}, tmp_path, model=tiny, max_error=0.1, embedder=SMALL_EMBEDDER)
+    assert events.index("freed") < events.index("loaded")

@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 from openpyxl.styles import Font, PatternFill
 
 from sayso import InvalidRequestError
-from sayso.data.tables.reading import open_table
+from sayso.data.tables.formats import Destination, open_table
 from sayso.data.tables.states import StateColumns
 from sayso.data.tables.table import Column, distinct_names
-from sayso.data.tables.writing import Destination
 
 FORMATS = ["csv", "tsv", "xlsx", "jsonl", "parquet"]
 TEXTS = ["Très bien, merci", 'A "fine" café;\nvery good']

@@ -15,7 +15,7 @@ import polars as pl
 import pytest
 
 from sayso import InvalidRequestError, ProviderError, SystemOneClient, label, label_frame
-from sayso.data.tables.reading import open_table
+from sayso.data.tables.formats import open_table
 from tests.support.labelling import STATES, computed, noul_reply, read_csv, write_states
 from tests.support.models import save_tiny_model
 from tests.support.servers import wait_for

@@ -18,7 +18,7 @@ from rich.text import Text
 from sayso.bulk.runner import OnProgress
 from sayso.core.answers import Answer, ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer, SystemOneResponse
 from sayso.core.content import as_text
-from sayso.data.tables.writing import STDOUT
+from sayso.data.tables.formats import STDOUT
 from sayso.evaluation.results import Evaluation, sections
 from sayso.labelling.results import LabelResult
 

@@ -11,8 +11,8 @@ from sayso.bulk.ray import RayCluster
 from sayso.cli import options as shared
 from sayso.cli.fit import FeatureChoice, parse_seconds
 from sayso.config import Options
+from sayso.data.tables.formats import STDOUT, refuse_overwriting
 from sayso.data.tables.table import Format
-from sayso.data.tables.writing import STDOUT, refuse_overwriting
 from sayso.errors import BackendError, InvalidRequestError, quote
 from sayso.labelling.options import DEFAULT_HARD, DEFAULT_RANDOM, DEFAULT_SAMPLE, Distillation, Review
 

@@ -122,6 +122,10 @@ class Model(Protocol):
         """How many requests in flight keep it busy. It may know better once it is loaded."""
         return 1
 
+    def unload(self) -> None:
+        """Frees its weights until they are next needed. Nothing may be in flight."""
+        return
+
     def close(self) -> None:
         """Frees all that it holds. Calls in flight fail, and so do later ones."""
         return

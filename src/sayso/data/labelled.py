@@ -14,8 +14,8 @@ from sayso.core.question_set import QuestionSet
 from sayso.core.questions import Choice, ExamplesInput, Noul, Question, Score, outcomes
 from sayso.core.states import State
 from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED, answer_cells, prefixes
+from sayso.data.tables.formats import open_table
 from sayso.data.tables.json_lines import JsonLinesTable
-from sayso.data.tables.reading import open_table
 from sayso.data.tables.states import StateColumns, StateNames
 from sayso.data.tables.table import Row, cell_text, distinct_names, is_blank, typed_text
 from sayso.errors import InvalidRequestError, SaysoError, located, quote, read_from, refuse_misspelt_ids, suggest

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar, Unpack
 
 from sayso.core.questions import QuestionsInput
-from sayso.data.tables.reading import open_table
+from sayso.data.tables.formats import STDOUT, Destination, open_table, refuse_overwriting
 from sayso.data.tables.states import StateColumns, StateNames
 from sayso.data.tables.table import Column, Format, Row, Table
-from sayso.data.tables.writing import STDOUT, Destination, refuse_overwriting
 from sayso.errors import InvalidRequestError
 from sayso.labelling.job import LabellingJob
 from sayso.labelling.options import JobOptions, Review

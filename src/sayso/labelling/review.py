@@ -7,9 +7,9 @@ from pathlib import Path
 from sayso.bulk.answers import StoredAnswer
 from sayso.core.scoring import most_probable
 from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED
+from sayso.data.tables.formats import STDOUT, Destination
 from sayso.data.tables.states import MARK
 from sayso.data.tables.table import Cells, Column, distinct_names
-from sayso.data.tables.writing import STDOUT, Destination
 from sayso.errors import InvalidRequestError, quote
 from sayso.labelling.job import LabellingJob
 from sayso.labelling.options import DEFAULT_HARD, Review

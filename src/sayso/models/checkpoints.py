@@ -60,7 +60,10 @@ def tokenizer_digest(folder: Path) -> str:
 
 
 def _files_digest(paths: Iterable[Path]) -> str:
-    return digest({path.name: remembered_file_digest(path) for path in sorted(paths)})
+    try:
+        return digest({path.name: remembered_file_digest(path) for path in sorted(paths)})
+    except OSError as error:
+        raise ModelLoadError(f"cannot read {error.filename}: {error.strerror}. Check the model's files.") from None
 
 
 @contextmanager

@@ -70,6 +70,8 @@ def fit(
             problem = "a server shows no hidden states. Add another kind, or a hidden_model."
             raise InvalidRequestError(problem, ("features",))
         check_destination(destination)
+        if client.model.address:
+            tasks.run(client.model.identity())  # A server that cannot be reached is found before the work.
         deadline = started + budget - min(_MOST_SECONDS_RESERVED, 0.1 * budget)
         rows, duplicate_notes = distinct_rows(labelled)
         failures: list[SaysoError] = []

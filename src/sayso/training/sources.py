@@ -14,7 +14,7 @@ import numpy as np
 
 from sayso.bulk.answers import Answerer, answer_all
 from sayso.bulk.runner import HARMLESS_TEXT, BulkRunner, Finished, Result, Worker
-from sayso.client import SystemOneClient
+from sayso.client import LazyClient, SystemOneClient
 from sayso.config import DEFAULT_EMBEDDER, DEFAULT_MODEL, FeatureKind, Settings
 from sayso.core.content import as_text
 from sayso.errors import SaysoError
@@ -231,7 +231,8 @@ class ReadoutSource(Source):
             raise BadRowsError(bad_rows)
 
     def close(self) -> None:
-        """The model is the client's."""
+        if isinstance(self._client, LazyClient):  # It is the fit's own, and hidden states may need the memory.
+            self._client.model.unload()
 
     @cached_property
     def _answerers(self) -> dict[str, Answerer]:

@@ -17,7 +17,7 @@ from sayso.util import tasks
 from tests.support.models import SMOL, probabilities
 from tests.support.samples import QUESTIONS, TEAM, TICKET
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[3]
 EXAMPLES = [
     {"state": "The app crashes", "answer": "technical", "probabilities": {"billing": 0.1, "technical": 0.9}},
     {"state": "Refund my payment", "answer": "billing"},

@@ -1,14 +1,14 @@
 """A fitted folder as a model: its heads, in front of a base model that is loaded only if a question needs it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from sayso.config import Settings
 from sayso.core.answers import Usage
 from sayso.core.model import CheckedQuestion, CheckedQuestions, Decider, Decisions, Identity, Model, Trace
-from sayso.core.questions import Question, outcomes
+from sayso.core.questions import outcomes
 from sayso.core.scoring import Decision
 from sayso.core.states import State
 from sayso.errors import SaysoError
@@ -16,7 +16,7 @@ from sayso.models.encoders.batching import TEXTS_IN_FLIGHT, EncoderThread
 from sayso.models.encoders.specs import FeatureSpec, Vector, WordFeatures, feature_text
 from sayso.models.fitted.compatibility import check_identity, check_question, check_weights
 from sayso.models.fitted.folder import Fit
-from sayso.models.fitted.heads import READOUT, Features, Head, Input
+from sayso.models.fitted.heads import READOUT, Features, Input
 from sayso.models.local.model import with_full_names
 from sayso.util import tasks
 from sayso.util.files import digest
@@ -57,23 +57,13 @@ class FittedModel(Model):
         return {key: keys.get(key) or digest(self._fit.digest, key, asked.question) for key, asked in questions.items()}
 
     def prepare(self, questions: CheckedQuestions) -> Task[Decider]:
-        fit, encoders = self._fit, self._encoders.get()
-        heads, for_base = {}, {}
-        for key, asked in questions.items():
-            if key not in fit.heads:
-                for_base[key] = asked
-                continue
-            heads[key] = _OrderedHead.of(fit.heads[key], fit.questions[key], asked.question)
-            if READOUT in heads[key].inputs:
-                for_base[key] = CheckedQuestion.alone(key, fit.questions[key])  # As it was asked in the fit.
-        if not for_base:
-            return _FittedDecider(heads, encoders)
-        self._load_base()
-        if for_base.keys() & heads.keys():
-            check_identity(fit, (yield from self.base.identity()))
-        return _FittedDecider(
-            heads, encoders, _BaseQuestions(self.base, for_base, (yield from self.base.prepare(for_base)))
-        )
+        decider = _FittedDecider(self._fit, questions, self._encoders.get(), self.base)
+        if decider.for_base:
+            self._load_base()
+            if decider.for_base.keys() & self._fit.heads.keys():
+                check_identity(self._fit, (yield from self.base.identity()))
+            yield from decider.prepare_base(decider.for_base)
+        return decider
 
     def load(self) -> None:
         self._encoders.get()
@@ -113,64 +103,55 @@ class FittedModel(Model):
             check_weights(self._settings.model, self._settings.revision, self._fit.base.weights)
 
 
-class _OrderedHead(NamedTuple):
-    """`order` has the head's index of each outcome, in the caller's order."""
-
-    head: Head
-    inputs: list[Input]
-    order: list[int]
-
-    @classmethod
-    def of(cls, head: Head, fitted: Question, asked: Question) -> Self:
-        index_of = {outcome: index for index, outcome in enumerate(outcomes(fitted))}
-        return cls(head, head.inputs, [index_of[outcome] for outcome in outcomes(asked)])
-
-    def decide(self, features: Features, readout: Decision | None) -> Decision:
-        if readout:
-            features = {**features, READOUT: np.array(readout.probabilities)}
-        own = self.head.decide(features)
-        missing = readout.missing_labels if readout else ()
-        return Decision([own.probabilities[index] for index in self.order], own.accepted, missing)
-
-
-class _BaseQuestions(NamedTuple):
-    """All that the base model may be asked about a state. They go in one request, so that they share its work."""
-
-    model: Model
-    questions: CheckedQuestions
-    decider: Decider
-
-    def decide(self, state: State, trace: Trace, settled: Collection[str]) -> Task[Decisions]:
-        asked = {key: each for key, each in self.questions.items() if key not in settled}
-        if not asked:
-            return {}
-        decider = self.decider if len(asked) == len(self.questions) else (yield from self.model.prepare(asked))
-        return (yield from decider.decide(state, trace))
-
-
 class _FittedDecider:
-    def __init__(
-        self, heads: Mapping[str, _OrderedHead], encoders: EncoderThread, base: _BaseQuestions | None = None
-    ) -> None:
-        self._heads = heads
+    """`for_base` is all that the base model may be asked about a state. It goes in one request, to share the work."""
+
+    def __init__(self, fit: Fit, questions: CheckedQuestions, encoders: EncoderThread, base: Model) -> None:
         self._encoders = encoders
         self._base = base
-        self._first_specs = _encoded(each for ordered in heads.values() for each in ordered.head.first_inputs)
-        self._cascades = {key: ordered for key, ordered in heads.items() if ordered.head.cascade}
+        self._base_decider: Decider | None = None
+        self._heads = {key: fit.heads[key] for key in questions if key in fit.heads}
+        self._first_specs = _encoded(each for head in self._heads.values() for each in head.first_inputs)
+        self._orders: dict[str, list[int]] = {}
+        """The head's index of each outcome, in the caller's order."""
+        self.for_base = dict(questions)
+        for key, head in self._heads.items():
+            index_of = {outcome: index for index, outcome in enumerate(outcomes(fit.questions[key]))}
+            self._orders[key] = [index_of[outcome] for outcome in outcomes(questions[key].question)]
+            if READOUT in head.inputs:
+                self.for_base[key] = CheckedQuestion.alone(key, fit.questions[key])  # As it was asked in the fit.
+            else:
+                del self.for_base[key]
+
+    def prepare_base(self, asked: CheckedQuestions) -> Task[Decider]:
+        if len(asked) < len(self.for_base):
+            return (yield from self._base.prepare(asked))
+        self._base_decider = self._base_decider or (yield from self._base.prepare(asked))
+        return self._base_decider
 
     def decide(self, state: State, trace: Trace) -> Task[Decisions]:
         features, tokens = yield from self._encode(state, self._first_specs)
-        settled = {key for key, ordered in self._cascades.items() if ordered.head.is_settled(features)}
-        unsure = [ordered for key, ordered in self._cascades.items() if key not in settled]
-        later_specs = _encoded(each for ordered in unsure for each in ordered.inputs if each not in features)
+        settled = {key for key, head in self._heads.items() if head.is_settled(features)}
+        unsure = [head for key, head in self._heads.items() if head.cascade and key not in settled]
+        later_specs = _encoded(each for head in unsure for each in head.inputs if each not in features)
         later_features, later_tokens = yield from self._encode(state, later_specs)
         features |= later_features
         trace.spent.append(Usage(input_tokens=max(tokens, later_tokens)))
-        endings = (yield from self._base.decide(state, trace, settled)) if self._base else {}
-        for key, ordered in self._heads.items():
+        endings: Decisions = {}
+        if asked := {key: each for key, each in self.for_base.items() if key not in settled}:
+            decider = yield from self.prepare_base(asked)
+            endings = yield from decider.decide(state, trace)
+        for key in self._heads:
             if not isinstance(readout := endings.get(key), SaysoError):
-                endings[key] = ordered.decide(features, readout)
+                endings[key] = self._by_head(key, features, readout)
         return endings
+
+    def _by_head(self, key: str, features: Features, readout: Decision | None) -> Decision:
+        if readout:
+            features = {**features, READOUT: np.array(readout.probabilities)}
+        own = self._heads[key].decide(features)
+        missing = readout.missing_labels if readout else ()
+        return Decision([own.probabilities[index] for index in self._orders[key]], own.accepted, missing)
 
     def _encode(self, state: State, specs: Sequence[FeatureSpec]) -> Task[tuple[dict[Any, Vector], int]]:
         """The heads that use an encoder share one pass."""

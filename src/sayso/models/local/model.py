@@ -62,6 +62,10 @@ class LocalModel(LanguageModel):
     def reader(self, trace: Trace) -> Reader:
         return LocalReader(self.runtime, trace)
 
+    def unload(self) -> None:
+        self.close()
+        self._runtime = LazyResource(self._open_runtime)
+
     def close(self) -> None:
         if runtime := self._runtime.release():
             runtime.close()

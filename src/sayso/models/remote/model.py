@@ -135,8 +135,7 @@ def _api_format(api: Api) -> ApiFormat:
         from sayso.models.remote.apis.messages import MessagesFormat
 
         return MessagesFormat()
-    from sayso.models.remote.apis.chat import ChatFormat
-    from sayso.models.remote.apis.responses import ResponsesFormat
+    from sayso.models.remote.apis.openai_apis import ChatFormat, ResponsesFormat
 
     return ResponsesFormat() if api == "responses" else ChatFormat()
 

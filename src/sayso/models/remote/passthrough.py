@@ -13,7 +13,7 @@ from sayso.core.scoring import Decision
 from sayso.core.states import State, tools_as_text
 from sayso.errors import InvalidQuestionError, InvalidRequestError, ProviderError, SaysoError, quote
 from sayso.models.remote.apis.base import counted
-from sayso.models.remote.apis.chat import chat_messages
+from sayso.models.remote.apis.openai_apis import chat_messages
 from sayso.models.remote.connection import Connection
 from sayso.models.remote.probing import Listing
 from sayso.models.remote.served import ServedModel
