@@ -51,6 +51,15 @@ def test_a_folder_of_format_1_gives_its_answers(name):
             assert answers[key].get("x_accepted") == stored.get("x_accepted")
 
 
+def test_in_format_1_a_harmless_level_no_longer_collects_unfamiliar_text(tmp_path):
+    folder = shutil.copytree(FOLDERS / "catch-all.fit", tmp_path / "renamed.fit")
+    (folder / "fit.json").write_text((folder / "fit.json").read_text().replace('"other"', '"none"'))
+    with SystemOneClient(fitted=folder) as client:
+        assert client.system_one("What is the capital of Peru?").answers["team"].probabilities["none"] < 0.95
+    with SystemOneClient(fitted=FOLDERS / "catch-all.fit") as client:
+        assert client.system_one("What is the capital of Peru?").answers["team"].probabilities["other"] > 0.99
+
+
 def test_a_corrected_review_file_keeps_every_label(tmp_path):
     review, rows = LABELLING / "corrected-review.xlsx", json_lines(LABELLING / "corrected-review.rows.jsonl")
     evaluation = evaluate(review, fitted=FOLDERS / "words.fit")
@@ -58,7 +67,8 @@ def test_a_corrected_review_file_keeps_every_label(tmp_path):
     assert found == [(row["state"], key, value) for row in rows for key, value in row["labels"].items()]
     result = fit(review, QUESTIONS, tmp_path / "again.fit", features=["words"])
     assert {key: each.training_rows for key, each in result.questions.items()} == {"team": 30, "mood": 29, "money": 30}
-    assert {each.labelled_by for each in result.questions.values()} == {None}
+    assert {each.labelled_by for each in result.questions.values()} == {"words.fit"}
+    assert "no row is marked as read" in result.notes[0]
 
 
 def test_a_half_finished_checkpoint_is_carried_on(tmp_path):

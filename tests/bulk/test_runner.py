@@ -112,3 +112,10 @@ def test_a_fit_frees_its_own_language_model_before_it_loads_an_encoder(tiny, tmp
     monkeypatch.setattr(EncoderThread, "__init__", lambda *arguments: events.append("loaded") or start(*arguments))
     run_job("fit", ROWS, {"money": MONEY}, tmp_path, model=tiny, max_error=0.1, embedder=SMALL_EMBEDDER)
     assert events.index("freed") < events.index("loaded")
+
+
+def test_a_store_that_cannot_be_used_gets_its_own_remedy(tmp_path):
+    (tmp_path / "damaged").write_bytes(b"no database" * 100)
+    for store, remedy in [("damaged", "Delete it"), ("damaged/inside", "folder that you may write in")]:
+        with pytest.raises(InvalidRequestError, match=remedy):
+            evaluate(ROWS, QUESTIONS, model=Keywords({}), store=tmp_path / store)

@@ -166,3 +166,17 @@ def test_help_loads_no_heavy_library():
     assert "ask" in finished.stdout
     assert "typer" in imported
     assert not imported & {"torch", "transformers", "huggingface_hub", "numpy", "sklearn", "matplotlib"}
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("flags", [["--json"], []])
+def test_a_full_disk_under_the_output_gets_one_line(words_fit, flags):
+    with open("/dev/full", "w") as full:
+        command = [sys.executable, "-m", "sayso", "ask", "Late", "--fitted", words_fit, *flags]
+        finished = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert (finished.returncode, finished.stderr.count("\n"), "No space left" in finished.stderr) == (2, 1, True)
+
+
+def test_an_even_chance_is_a_yes_here_as_everywhere(sayso, serving):
+    stub = serving(next_tokens={"": {"A": 0.4, "B": 0.4}})
+    assert "noul: yes" in sayso("ask", "Late", "--noul", "Urgent?", "--base-url", stub.url)[1]

@@ -1,5 +1,7 @@
+import errno
 import json
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +11,7 @@ from sayso.evaluation.metrics import measure
 from sayso.evaluation.results import Prediction
 from tests.support.models import save_tiny_model
 from tests.support.samples import ANGER, QUESTIONS, TEAM, URGENT
+from tests.support.tickets import tickets
 
 ROWS = [
     {"state": f"Ticket {n}", "labels": {"team": ["billing", "technical"][n % 2], "anger": n % 3, "urgent": n % 4 == 0}}
@@ -201,3 +204,26 @@ def test_a_bad_output_path_is_refused_before_the_work(sayso, files, report, mess
     status, _, stderr = sayso("eval", *files, "--report", report)
     assert (status, stderr.count("\n")) == (2, 1)
     assert message in stderr
+
+
+def test_rows_that_a_fit_has_seen_are_counted_apart(words_fit, sayso, tmp_path):
+    seen = [row | {"state": row["state"].upper()} for row in tickets(60)[:7]]
+    wrong = [row | {"labels": {"money": not row["labels"]["money"]}} for row in tickets(5, seed=8)]
+    evaluation = evaluate(seen + wrong, fitted=words_fit)
+    assert (evaluation.seen_rows, evaluation.seen.accuracy, evaluation.overall.accuracy) == (7, 1, 0)
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, seen)))
+    status, stdout, _ = sayso("eval", "rows.jsonl", "--fitted", str(words_fit), "--report", "r.html")
+    assert (status, "rows that the fit has seen" in stdout, "interval" in stdout) == (0, True, False)
+    assert "no new rows" in Page(tmp_path / "r.html").text
+
+
+def test_a_full_disk_keeps_the_earlier_predictions(sayso, files, tmp_path, monkeypatch):
+    def half_written(path, *_, **__):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    sayso("eval", *files, "--predictions", "p.jsonl")
+    before = (tmp_path / "p.jsonl").read_bytes()
+    monkeypatch.setattr(Path, "write_text", half_written)
+    status, _, stderr = sayso("eval", *files, "--predictions", "p.jsonl")
+    assert (status, stderr.count("\n"), (tmp_path / "p.jsonl").read_bytes()) == (2, 1, before)

@@ -14,7 +14,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from sayso import InvalidRequestError, ProviderError, SystemOneClient, label, label_frame
+from sayso import InvalidRequestError, ProviderError, SystemOneClient, evaluate, label, label_frame
 from sayso.data.tables.formats import open_table
 from tests.support.labelling import STATES, computed, noul_reply, read_csv, write_states
 from tests.support.models import save_tiny_model
@@ -67,6 +67,14 @@ def test_questions_that_clash_with_each_other_get_columns_of_their_own(serving, 
     label(data, {"error": MONEY, "a": MONEY, "a_confidence": MONEY}, out, base_url=serving().url, limit=1)
     header = out.read_text().splitlines()[0].split(",")
     assert len(set(header)) == len(header) == 10
+
+
+def test_estimated_probabilities_are_marked(serving, data, out):
+    stub = serving(next_tokens={"": {"A": 0.6, "B": 0.3}})
+    label(data, {"team": TEAM, "money": MONEY}, out, base_url=stub.url, probabilities=True)
+    assert {(row["team_estimated"], row.get("money_estimated")) for row in read_csv(out)} == {("shipping", None)}
+    evaluation = evaluate(tickets(2), {"team": TEAM}, base_url=stub.url)
+    assert [each.missing_labels for each in evaluation.predictions] == [["shipping"]] * 2
 
 
 def test_repeats_are_computed_once_and_empty_states_counted(serving, tmp_path, out):

@@ -10,7 +10,8 @@ import pytest
 from sayso import Distillation, InvalidRequestError, LabelledFile, Review, evaluate, fit, label
 from sayso.client import LazyClient
 from sayso.data.labelled import labelled_rows
-from tests.support.labelling import STATES, noul_reply, read_csv, write_states
+from sayso.training.sources import SMALL_EMBEDDER
+from tests.support.labelling import STATES, noul_reply, read_csv, write_csv, write_states
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
 
 STARS = {"stars": {"type": "score", "criteria": ["1", "2", "3"]}}
@@ -29,7 +30,8 @@ def test_eval_and_fit_read_labels_from_columns(sayso, tmp_path):
     fitted = json.loads(sayso("fit", *flags, "-q", "q.json", "--features", "words", "-o", "t.fit")[1])
     assert (fitted["rows"], fitted["questions"]["team"]["labelled_by"]) == (30, None)
     evaluation = json.loads(sayso("eval", *flags, "--fitted", "t.fit")[1])
-    assert (evaluation["overall"]["answers"], evaluation["overall"]["accuracy"]) == (60, 1)
+    assert (evaluation["seen"]["answers"], evaluation["seen"]["accuracy"]) == (60, 1)
+    assert (evaluation["overall"], evaluation["questions"], evaluation["seen_rows"]) == (None, {}, 30)
 
 
 @pytest.mark.parametrize(
@@ -78,11 +80,42 @@ def test_a_corrected_review_file_feeds_fit_as_it_is(words_fit, tmp_path):
     book = openpyxl.load_workbook(review)
     book.active["B2"] = correction = "shipping" if rows[0].labels["team"] != "shipping" else "billing"
     book.save(review)
+    assert {(row.labelled_by, row.hard) for row in rows_of(review)} == {("tickets.fit", True)}
+    unmarked = fit(review, QUESTIONS, tmp_path / "t.fit", features=["words"], max_error=0.5)
+    assert (unmarked.rows, "no row is marked as read" in unmarked.questions["team"].certificates[0].summary) == (
+        25,
+        True,
+    )
+    for number in range(2, 27):
+        book.active[f"E{number}"] = "x"
+    book.save(review)
     corrected = rows_of(review, state="State")
     assert (corrected[0].labels["team"], {row.labelled_by for row in corrected}) == (correction, {None})
     assert fit(review, QUESTIONS, tmp_path / "t.fit", features=["words"]).rows == 25
     with pytest.raises(InvalidRequestError, match="may hold corrections"):
         label(**job, review=Review(review))
+
+
+@pytest.mark.parametrize(
+    ("read", "labelled", "skipped"),
+    [(range(5), 5, 0), ([0, 1, 7], 3, 5), ([10], 1, 0), (range(12), 12, 0)],
+    ids=["the first few", "the easy ones", "a hard one", "all"],
+)
+def test_only_rows_marked_as_read_count_and_skipping_does_not_flatter(words_fit, tmp_path, read, labelled, skipped):
+    review = Review(tmp_path / "review.csv", hard=2, random=10)
+    label(write_states(tmp_path / "in.csv", STATES[:50]), None, tmp_path / "out.csv", fitted=words_fit, review=review)
+    written = [row | {"read": "Yes" if number in read else ""} for number, row in enumerate(read_csv(review.path))]
+    write_csv(review.path, written[::-1])  # Sorting the sheet changes nothing.
+    rows = rows_of(review.path)
+    assert (sum(bool(row.labels) for row in rows), {row.labelled_by for row in rows}) == (labelled, {None})
+    assert sum(bool(row.skipped) and not row.hard for row in rows) == skipped
+
+
+def test_a_skipped_row_counts_as_a_mistake(tmp_path):
+    rows = [row | {"labels": {}, "skipped": ["team"]} if n % 3 == 0 else row for n, row in enumerate(tickets(300))]
+    result = fit(rows, {"team": TEAM}, tmp_path / "t.fit", features=["words"], max_error=0.1, embedder=SMALL_EMBEDDER)
+    (certificate,) = result.questions["team"].certificates
+    assert (certificate.threshold, "were skipped" in certificate.summary) == (None, True)
 
 
 def test_the_random_sample_is_blind_to_doubt_and_to_position(words_fit, tmp_path):
@@ -93,8 +126,8 @@ def test_the_random_sample_is_blind_to_doubt_and_to_position(words_fit, tmp_path
         samples.append([int(row["line"]) for row in read_csv(review.path) if row["hard"] == "false"])
     assert samples[0] == samples[1]
     assert 25 < sum(line > 200 for line in samples[0]) < 75
-    assert read_csv(review.path)[0]["state: state"] == "'=1+1"
-    assert rows_of(review.path)[0].state.data == {"state": "=1+1", "id": "000"}
+    assert "'=1+1" in [row["state: state"] for row in read_csv(review.path)]
+    assert {"state": "=1+1", "id": "000"} in [row.state.data for row in rows_of(review.path)]
 
 
 def knows_money(received):

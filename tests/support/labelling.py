@@ -18,6 +18,13 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
+def write_csv(path, rows):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 def computed(result):
     return sum(stage.states for stage in result.stages)
 

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -11,10 +12,11 @@ from sayso.models.fitted.folder import read_folder
 from sayso.models.fitted.heads import Ensemble, ReadoutPredictor
 from sayso.models.local.pytorch.embedder import Embedder
 from sayso.models.local.pytorch.hidden import HiddenStates
+from sayso.training import search
 from sayso.training.dataset import Dataset
 from sayso.training.learners import OutOfFold
 from sayso.training.selection import Candidate, ModelSelection
-from sayso.training.sources import SMALL_EMBEDDER
+from sayso.training.sources import SMALL_EMBEDDER, Source
 from tests.support.tickets import MONEY, MOOD, QUESTIONS, TEAM, tickets
 
 MONEY_WORDS = """cash salary wages debt loan tax fee coin dollar euro budget profit credit income bank wallet rent
@@ -182,11 +184,52 @@ def test_an_option_with_no_examples_and_a_catch_all_with_two(folder):
     assert [each["team"].choice for each in answers(folder, *expected)] == list(expected.values())
 
 
+RISK = {"type": "choice", "criteria": {"none": "None of the risks apply", "low": None, "high": None}}
+COMMANDS = {"none": "ls -l {}", "low": "touch {}", "high": "rm -rf {}"}
+
+
+@pytest.mark.parametrize(("catch_all", "expected"), [(None, None), ({"risk": "high"}, "high")])
+def test_a_harmless_level_collects_no_unfamiliar_text(folder, catch_all, expected):
+    rows = [
+        {"state": text.format(f"f{n}"), "labels": {"risk": risk}} for risk, text in COMMANDS.items() for n in range(9)
+    ]
+    result = fit(rows, {"risk": RISK}, folder, catch_all=catch_all, **EMBEDDER)
+    assert result.questions["risk"].catch_all == expected
+    (answer,) = answers(folder, "Who painted the ceiling of that chapel?")
+    assert answer["risk"].probabilities["none"] < 0.9
+    assert not expected or answer["risk"].probabilities[expected] > 0.99
+
+
+def test_a_catch_all_is_named_and_can_be_turned_off(sayso, tmp_path):
+    questions = {"team": TEAM | {"criteria": TEAM["criteria"] | {"other": None}}}
+    rows = [row | {"questions": questions} for row in tickets(30)]
+    (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    command = ("fit", "rows.jsonl", "-o", "out", "--features", "words", "--embedder", SMALL_EMBEDDER, "--json")
+    guarded, plain = (json.loads(sayso(*command, *flags)[1]) for flags in [(), ("--catch-all", "team=")])
+    assert [each["questions"]["team"]["catch_all"] for each in (guarded, plain)] == ["other", None]
+    assert any("answers 'other' to text that is unlike" in note for note in guarded["notes"])
+    assert "Did you mean 'other'" in sayso(*command, "--catch-all", "team=othr")[2]
+
+
+def test_the_time_of_the_chosen_head_includes_its_guard(folder, monkeypatch):
+    monkeypatch.setattr(Source, "seconds_a_row", property(lambda source: 0.001 if source.title == "words" else 0.004))
+    result = fit(tickets(30), {"team": TEAM}, folder, features=["words"], embedder=SMALL_EMBEDDER, max_error=0.3)
+    assert [each.milliseconds for each in result.questions["team"].candidates] == [pytest.approx(5)]
+
+
+def test_a_spent_budget_gives_the_rows_really_used_and_a_budget_to_try(folder, monkeypatch):
+    monkeypatch.setattr(search, "_FIRST_ROUND_ROWS", 100)
+    short = fit(tickets(300), {"team": TEAM}, folder, features=["words"], budget=1e-3)
+    assert (short.rows, short.notes[-2]) == (100, "Only 100 of the 300 rows were used.")
+    minutes = int(re.search(r"--budget (\d+)m", short.notes[-1])[1])
+    assert fit(tickets(300), {"team": TEAM}, folder, features=["words"], budget=60 * minutes).rows == 300
+
+
 def test_too_few_rows_certify_nothing(folder):
     result = fit(tickets(50), {"team": TEAM}, folder, max_error=0.05, **EMBEDDER)
     (certificate,) = result.questions["team"].certificates
-    assert (certificate.threshold, certificate.more_rows_needed) == (None, 29)
-    assert "at least 59 rows" in certificate.summary
+    assert (certificate.threshold, certificate.more_rows_needed) == (None, 39)
+    assert "at least 69 rows" in certificate.summary
     assert answers(folder, tickets(1)[0]["state"])[0]["team"].accepted is False
 
 

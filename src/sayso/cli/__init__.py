@@ -1,6 +1,8 @@
 """The `sayso` command."""
 
+import errno
 import gc
+import os
 import sys
 
 import typer
@@ -11,6 +13,8 @@ from sayso.cli.fit import fit_command
 from sayso.cli.label import label_command
 from sayso.cli.serve import serve
 from sayso.errors import InvalidRequestError, SaysoError
+
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(ask)
@@ -36,9 +40,18 @@ def run() -> None:
 def main() -> None:
     """Exits with 2 for a caller's mistake, and with 1 for a fault of the model."""
     try:
-        app(prog_name="sayso")
+        try:
+            app(prog_name="sayso")
+        finally:
+            sys.stdout.flush()
     except SaysoError as error:
         from sayso.cli.display import printable
 
         print(f"sayso: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InvalidRequestError) else 1)
+    except OSError as error:  # Every file that sayso opens has an error of its own, so this is standard output.
+        if error.errno not in _DISK_IS_FULL:
+            raise
+        print(f"sayso: cannot write the output: {error.strerror}. Make room, or send it elsewhere.", file=sys.stderr)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python would try again as it exits.
+        sys.exit(2)

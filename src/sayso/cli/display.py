@@ -72,12 +72,12 @@ def show_evaluations(runs: Sequence[Evaluation]) -> None:
     for heading, run in zip(headings, runs, strict=True):
         resumed = f", {run.resumed_rows} of them from an earlier run" if run.resumed_rows else ""
         console.print(f"{heading and heading + ': '}{printable(run.title)}, {run.rows} rows{resumed}")
-    for question_id, figures in sections(runs):
+    for section in sections(runs):
         table = Table(box=None, header_style="bold")
-        table.add_column("all questions" if question_id is None else printable(question_id), overflow="fold")
+        table.add_column(printable(section.title), overflow="fold")
         for heading in headings:
             table.add_column(heading, justify="right", overflow="fold")
-        for name, cells in figures.items():
+        for name, cells in section.figures.items():
             table.add_row(name, *cells, style="bold cyan" if name in ("accuracy", "skill") else None)
         console.print()
         console.print(table)
@@ -145,7 +145,7 @@ def _summary(answer: Answer) -> tuple[str, list[tuple[str, float]]]:
             rows = [(f"{level} {as_text(answer.legend[level])}", p) for level, p in answer.probabilities.items()]
             return f"{answer.score:.2f} on a scale of 0 to {len(rows) - 1}", rows
         case NoulAnswer():
-            return "yes" if answer.noul > 0.5 else "no", [("yes", answer.noul), ("no", 1 - answer.noul)]
+            return "yes" if answer.noul >= 0.5 else "no", [("yes", answer.noul), ("no", 1 - answer.noul)]
 
 
 def most_likely(shares: Mapping[str, float]) -> list[tuple[str, float]]:

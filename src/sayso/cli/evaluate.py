@@ -93,7 +93,17 @@ def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> Non
 
 
 def _lines(run: Evaluation) -> list[dict[str, Any]]:
-    shown = ("place", "question_id", "label", "answer", "correct", "accepted", "probabilities")
+    shown = (
+        "place",
+        "question_id",
+        "label",
+        "answer",
+        "correct",
+        "accepted",
+        "probabilities",
+        "missing_labels",
+        "seen",
+    )
     return [
         {"model": run.model, "prompt": run.prompt} | {field: getattr(prediction, field) for field in shown}
         for prediction in run.predictions

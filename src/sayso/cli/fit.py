@@ -34,6 +34,10 @@ def fit_command(
             metavar="[ANSWER=]RATE", help="Certify that accepted answers are wrong at most this often. May be repeated."
         ),
     ] = None,
+    catch_all: Annotated[
+        list[str] | None,
+        Option(metavar="ID=[OPTION]", help="The option that collects unfamiliar text, or none. May be repeated."),
+    ] = None,
     budget: Annotated[
         str, Option(metavar="TIME", help="How long to search: 90s, 5m or 1h.")
     ] = f"{DEFAULT_BUDGET / 60:g}m",
@@ -61,6 +65,7 @@ def fit_command(
             shared.read_questions(questions) if questions else None,
             output,
             max_error=_rates(max_error or []),
+            catch_all=_catch_alls(catch_all or []),
             budget=parse_seconds(budget),
             features=cast(list[FeatureKind], list(map(str, features or FeatureChoice))),
             hidden_model=hidden_model,
@@ -83,6 +88,16 @@ def _rates(values: list[str]) -> dict[str, float]:
             raise InvalidRequestError(f"--max-error: {quote(value)} bounds the same answers as another. Give only one.")
         rates[target] = float(match[2]) / (100 if match[3] else 1)
     return rates
+
+
+def _catch_alls(values: list[str]) -> dict[str, str | None]:
+    options = {}
+    for value in values:
+        key, equals, option = value.partition("=")
+        if not equals:
+            raise InvalidRequestError(f"--catch-all: got {quote(value)}. Write team=other, or team= for none.")
+        options[key.strip()] = option.strip() or None
+    return options
 
 
 def parse_seconds(budget: str) -> float:

@@ -113,6 +113,10 @@ class Model(Protocol):
         identity = digest((yield from self.identity()).as_dict(), self.address)
         return {key: digest(identity, each.question, each.examples) for key, each in questions.items()}
 
+    def has_seen(self, state: State) -> bool:
+        """Whether it is known to have been fitted on this state, so that its answer says little about new ones."""
+        return False
+
     def load(self) -> None:
         """Loads what most requests need, if it has not yet."""
         return

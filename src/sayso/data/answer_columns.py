@@ -9,6 +9,9 @@ from sayso.errors import quote
 
 ANSWERED_BY = "answered_by"
 HARD = "hard"
+READ = "read"
+DRAW = "draw"
+ESTIMATED = "_estimated"
 CONFIDENCE = "_confidence"
 SUGGESTED = "_suggested"
 

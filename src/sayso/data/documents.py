@@ -4,12 +4,14 @@ import json
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
 import yaml
 
 from sayso.errors import InvalidRequestError, first_line, quote
+from sayso.util.files import atomic_write
 
 STDIN = Path("-")
 
@@ -34,7 +36,9 @@ def read_text(path: Path) -> str:
 
 def write_text(path: Path, text: str) -> None:
     try:
-        path.write_text(text, "utf-8", errors="backslashreplace")
+        is_device = path.exists() and not path.is_file()
+        with nullcontext(path) if is_device else atomic_write(path.resolve()) as staged:
+            staged.write_text(text, "utf-8", errors="backslashreplace")
     except OSError as error:
         raise InvalidRequestError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
 

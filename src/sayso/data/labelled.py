@@ -13,11 +13,12 @@ from sayso.core.content import as_text
 from sayso.core.question_set import QuestionSet
 from sayso.core.questions import Choice, ExamplesInput, Noul, Question, Score, outcomes
 from sayso.core.states import State
-from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED, answer_cells, prefixes
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, READ, SUGGESTED, answer_cells, prefixes
+from sayso.data.reviews import UNMARKED, ReviewMarks, own_column
 from sayso.data.tables.formats import open_table
 from sayso.data.tables.json_lines import JsonLinesTable
 from sayso.data.tables.states import StateColumns, StateNames
-from sayso.data.tables.table import Row, cell_text, distinct_names, is_blank, typed_text
+from sayso.data.tables.table import Row, cell_text, is_blank, typed_text
 from sayso.errors import InvalidRequestError, SaysoError, located, quote, read_from, refuse_misspelt_ids, suggest
 
 Records = list[tuple[str, Any]]
@@ -66,10 +67,12 @@ class LabelledFile:
         if both := set(states.indices) & set(columns.values()):
             name = quote(table.columns[both.pop()])
             raise InvalidRequestError(f"the column {name} is both the state and a label. Leave it out of --state.")
-        [mark_name] = distinct_names([HARD], taken=questions)
-        mark = table.find(mark_name) if table.matches(mark_name) else None
-        authors = [each for index in columns.values() if (each := self._author_column(index)) is not None]
-        author = None if not authors or self._is_corrected(list(columns.values())) else authors[0]
+        hard = own_column(table, HARD, questions)
+        author = next((each for index in columns.values() if (each := self._author_column(index)) is not None), None)
+        suggestions = {
+            own: other for own in columns.values() for other in table.matches(table.columns[own] + SUGGESTED)
+        }
+        marks = ReviewMarks(table, self._rows, suggestions, questions) if suggestions else None
         records: Records = []
         for row in self._rows:
             with read_from(place := table.place(row.number)):
@@ -77,9 +80,10 @@ class LabelledFile:
                     raise InvalidRequestError(row.problem)
                 if (state := states.state(row)) is not None:
                     labels = {key: self._label(row, index, questions[key]) for key, index in columns.items()}
-                    record = {"state": state, "labels": labels, "hard": None if mark is None else row.cells[mark]}
+                    record = {"state": state, "labels": labels, "hard": None if hard is None else row.cells[hard]}
                     labelled_by = None if author is None else cell_text(table.as_added(row.cells[author]))
-                    records.append((place, record | {"labelled_by": labelled_by}))
+                    record |= _as_reviewed(marks, row, labels, labelled_by) if marks else {"labelled_by": labelled_by}
+                    records.append((place, record))
         return records
 
     def _label_columns(self, questions: Mapping[str, Question], states: StateColumns) -> dict[str, int]:
@@ -129,14 +133,15 @@ class LabelledFile:
         found = (table.matches(prefix + ANSWERED_BY) for prefix in reversed(_PREFIXES) if name.startswith(prefix))
         return next((indices[0] for indices in found if indices), None)
 
-    def _is_corrected(self, columns: Sequence[int]) -> bool:
-        """A review file in which nothing was changed may not have been read, so its labels are still the model's."""
-        pairs = [(own, other) for own in columns for other in self._table.matches(self._table.columns[own] + SUGGESTED)]
-        return any(
-            not is_blank(row.cells[own]) and cell_text(row.cells[own]).lower() != cell_text(row.cells[other]).lower()
-            for row in self._rows
-            for own, other in pairs
-        )
+
+def _as_reviewed(marks: ReviewMarks, row: Row, labels: Mapping[str, object], model: str | None) -> dict[str, Any]:
+    """What a review file changes in a row's record. Only a row that a person has read has true labels."""
+    if not marks.any_read:
+        unmarked = {"hard": True, "unmarked": True} if marks.any_changed else {}
+        return {"labelled_by": model or "the model that suggested them", **unmarked}
+    if marks.was_read(row):
+        return {"skipped": [key for key, label in labels.items() if is_blank(label)]}
+    return {"labels": {}, "skipped": list(labels) if marks.was_reached(row) else []}
 
 
 _TRUTHS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
@@ -155,7 +160,8 @@ class LabelledRow:
     """`labels` maps a question's id to its right outcome. A question with no label here is not scored.
 
     A `hard` row was picked for being hard, so it is no part of a random sample. `labelled_by` names the model
-    that gave its labels, if one did.
+    that gave its labels, if one did. `skipped` has the questions that a person passed over, and `unmarked` means
+    that its review file was corrected, but does not say which rows were read.
     """
 
     place: str
@@ -164,6 +170,8 @@ class LabelledRow:
     labels: dict[str, str]
     hard: bool = False
     labelled_by: str | None = None
+    skipped: tuple[str, ...] = ()
+    unmarked: bool = False
 
 
 def labelled_rows(
@@ -182,11 +190,14 @@ def labelled_rows(
             if question_set is None:
                 raise InvalidRequestError("no questions. Give a questions file, or each row its own.")
             label_ids.update(map(str, record["labels"]))
-            if labels := _labels(record["labels"], question_set.questions):
+            labels = _labels(record["labels"], question_set.questions)
+            skipped, unmarked = tuple(record.get("skipped") or ()), bool(record.get("unmarked"))
+            if labels or skipped:
                 state = question_set.check_state(record.get("state"), record.get("messages"))
                 labelled_by = str(record.get("labelled_by") or "") or None
-                rows.append(LabelledRow(place, state, question_set, labels, _is_hard(record.get("hard")), labelled_by))
-    if not rows:
+                hard = _is_hard(record.get("hard"))
+                rows.append(LabelledRow(place, state, question_set, labels, hard, labelled_by, skipped, unmarked))
+    if not any(row.labels for row in rows):
         found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "no row has labels"
         raise TooFewLabelsError(f"nothing to score: {found}. Key each row's labels by the ids of the questions.")
     return rows
@@ -197,12 +208,17 @@ def models_that_labelled(rows: Iterable[LabelledRow]) -> str | None:
     return " and ".join(dict.fromkeys(row.labelled_by for row in rows if row.labelled_by)) or None
 
 
-def agreement_notes(labelled_by: str | None) -> list[str]:
-    note = (
-        f"The labels are the answers of {labelled_by}, so these figures are agreement with that model, not accuracy. "
-        "If a person has checked them, remove the column answered_by."
-    )
-    return [note] if labelled_by else []
+def label_notes(rows: Sequence[LabelledRow]) -> list[str]:
+    """On labels that are not known to be true."""
+    if not (labelled_by := models_that_labelled(rows)):
+        return []
+    note = f"The labels are the answers of {labelled_by}, so these figures are agreement with that model, not accuracy."
+    if any(row.unmarked for row in rows):
+        return [f"{note} {UNMARKED}"]
+    return [
+        f"{note} If a person has checked them, put yes in a review file's column '{READ}', or remove any other file's "
+        f"column '{ANSWERED_BY}'."
+    ]
 
 
 def failure_notes(failures: Sequence[SaysoError], rows: int) -> list[str]:

@@ -13,7 +13,7 @@ from sayso.config import Options, Settings
 from sayso.core.questions import ExamplesInput, QuestionsInput, outcomes
 from sayso.core.states import state_text
 from sayso.data.answer_columns import constant_answer_note
-from sayso.data.labelled import Data, LabelledRow, agreement_notes, failure_notes, labelled_rows, models_that_labelled
+from sayso.data.labelled import Data, LabelledRow, failure_notes, label_notes, labelled_rows
 from sayso.errors import SaysoError
 from sayso.evaluation.results import Evaluation, Metrics, Prediction
 from sayso.util import tasks
@@ -37,17 +37,19 @@ def evaluate(
     """
     check_limit(limit)
     with client_for(options) as client:
-        rows = labelled_rows(data, questions, examples, client, limit)
+        rows = [row for row in labelled_rows(data, questions, examples, client, limit) if row.labels]
         with open_store(store) as kept:
             runner = BulkRunner(kept, lambda _, done, total: on_progress(done, total))
             answered, failures, resumed = _answer(rows, runner, client.settings, fresh)
         if not answered:
             raise failures[0]
         model_options = tasks.run(client.model.identity()).options
-        predictions, seconds, tokens = _predictions(answered)
-        from sayso.evaluation.metrics import by_question, measure  # scikit-learn is slow to import.
-
-        measured = {key: measure(own, seconds[key], tokens[key]) for key, own in by_question(predictions).items()}
+        has_seen = {row.place: client.model.has_seen(row.state) for row, _ in answered}
+        predictions, measured, overall = _measure(
+            [each for each in answered if not has_seen[each[0].place]], seen=False
+        )
+        seen_predictions, _, seen = _measure([each for each in answered if has_seen[each[0].place]], seen=True)
+        predictions += seen_predictions
         return Evaluation(
             model=client.name,
             prompt=model_options.get("prompt", "auto"),
@@ -56,8 +58,10 @@ def evaluate(
             resumed_rows=resumed,
             rows_per_second=len(answered) / sum(answer.seconds for _, answers in answered for answer in answers),
             questions=measured,
-            overall=measure(predictions, sum(seconds.values()), sum(tokens.values())),
-            notes=failure_notes(failures, len(rows)) + _notes(rows, measured),
+            overall=overall,
+            seen_rows=sum(has_seen.values()),
+            seen=seen,
+            notes=failure_notes(failures, len(rows)) + _notes(rows, measured, predictions),
             predictions=predictions,
         )
 
@@ -83,8 +87,10 @@ def _answer(
     return answered, failures, resumed
 
 
-def _predictions(answered: _Answered) -> tuple[list[Prediction], dict[str, float], dict[str, float]]:
-    """Also gives the seconds and the tokens that each question's predictions took."""
+def _measure(answered: _Answered, seen: bool) -> tuple[list[Prediction], dict[str, Metrics], Metrics | None]:
+    """The predictions, their metrics by question, and those of them all."""
+    from sayso.evaluation.metrics import by_question, measure  # scikit-learn is slow to import.
+
     predictions = []
     seconds: dict[str, float] = defaultdict(float)
     tokens: dict[str, float] = defaultdict(float)
@@ -93,16 +99,30 @@ def _predictions(answered: _Answered) -> tuple[list[Prediction], dict[str, float
         for (key, question), answer in zip(row.question_set.questions.items(), answers, strict=True):
             if key in row.labels:
                 shares = dict(zip(outcomes(question), answer.probabilities, strict=True))
-                predictions.append(Prediction(row.place, text, key, question, row.labels[key], shares, answer.accepted))
+                label, missing = row.labels[key], answer.missing_labels
+                predictions.append(
+                    Prediction(row.place, text, key, question, label, shares, answer.accepted, missing, seen)
+                )
                 seconds[key] += answer.seconds
                 tokens[key] += answer.computed_tokens
-    return predictions, seconds, tokens
+    measured = {key: measure(own, seconds[key], tokens[key]) for key, own in by_question(predictions).items()}
+    overall = measure(predictions, sum(seconds.values()), sum(tokens.values())) if predictions else None
+    return predictions, measured, overall
 
 
-def _notes(rows: Sequence[LabelledRow], measured: Mapping[str, Metrics]) -> list[str]:
-    notes = agreement_notes(models_that_labelled(rows))
+def _notes(
+    rows: Sequence[LabelledRow], measured: Mapping[str, Metrics], predictions: Sequence[Prediction]
+) -> list[str]:
+    notes = label_notes(rows)
+    if seen := len({each.place for each in predictions if each.seen}):
+        notes.append(f"The fit has seen {seen} of these rows, which are counted apart. Only new rows measure it.")
+    if estimated := sum(bool(each.missing_labels) for each in predictions):
+        notes.append(
+            f"In {estimated} answers, the server left some options out, and their probabilities are estimates."
+        )
+    scored = {each.question_id for each in predictions}
     for key, metrics in measured.items():
         if metrics.constant_answer is not None:
             notes.append(constant_answer_note(key, metrics.constant_answer))
     asked = dict.fromkeys(key for row in rows for key in row.question_set.questions)
-    return notes + [f"{key!r} has no label in any row, so it was not scored." for key in asked if key not in measured]
+    return notes + [f"{key!r} has no label in any row, so it was not scored." for key in asked if key not in scored]

@@ -20,7 +20,7 @@ from sayso.core.content import as_text
 from sayso.core.questions import Noul, Score
 from sayso.data.documents import write_text
 from sayso.errors import InvalidRequestError
-from sayso.evaluation.metrics import by_question, confidence_bins
+from sayso.evaluation.metrics import confidence_bins
 from sayso.evaluation.results import Evaluation, Prediction, sections
 
 _MOST_CLASSES = 12
@@ -35,12 +35,7 @@ def write_report(evaluations: Evaluation | Sequence[Evaluation], path: str | os.
     runs = [evaluations] if isinstance(evaluations, Evaluation) else list(evaluations)
     if len({frozenset(run.questions) for run in runs}) != 1:
         raise InvalidRequestError("a report compares evaluations of the same questions. Write one report for each set.")
-    grouped = [by_question(run.predictions) for run in runs]
-    parts = []
-    for key, figures in sections(runs):
-        predictions = [run.predictions for run in runs] if key is None else [groups[key] for groups in grouped]
-        parts.append({"id": key, "figures": figures, "predictions": predictions})
-    write_text(Path(path), render_page("evaluation/report.html", runs=runs, parts=parts))
+    write_text(Path(path), render_page("evaluation/report.html", runs=runs, parts=sections(runs)))
 
 
 def render_page(template: str, **values: object) -> str:

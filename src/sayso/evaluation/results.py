@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pydantic import Field
 
@@ -20,6 +21,8 @@ class Prediction:
     label: str
     probabilities: dict[str, float]
     accepted: bool | None = None
+    missing_labels: Sequence[str] = ()
+    seen: bool = False
 
     @property
     def answer(self) -> str:
@@ -57,7 +60,10 @@ class Metrics(FrozenModel):
 
 
 class Evaluation(FrozenModel):
-    """`predictions` is left out of dumps."""
+    """The `seen_rows` that the model was fitted on count only in `seen`. With no other rows, `overall` is None.
+
+    `predictions` is left out of dumps.
+    """
 
     model: str
     prompt: str
@@ -66,7 +72,9 @@ class Evaluation(FrozenModel):
     resumed_rows: int
     rows_per_second: float
     questions: dict[str, Metrics]
-    overall: Metrics
+    overall: Metrics | None
+    seen_rows: int
+    seen: Metrics | None
     notes: list[str]
     predictions: list[Prediction] = Field(exclude=True, repr=False)
 
@@ -99,12 +107,31 @@ _LINES: dict[str, Callable[[Metrics], str]] = {
 }
 
 
-def sections(evaluations: Sequence[Evaluation]) -> list[tuple[str | None, dict[str, list[str]]]]:
-    """For each question, its figures with a cell for each evaluation. Several questions add None, for overall."""
-    question_ids = list(evaluations[0].questions)
-    tables = []
-    for key in [*question_ids, None] if len(question_ids) > 1 else question_ids:
-        columns = [each.overall if key is None else each.questions[key] for each in evaluations]
-        lines = {name: [cell(metrics) for metrics in columns] for name, cell in _LINES.items()}
-        tables.append((key, {name: cells for name, cells in lines.items() if any(cells)}))
-    return tables
+class Section(NamedTuple):
+    """`figures` has a cell, and `predictions` a list, for each evaluation. Only one question's is worth `details`."""
+
+    title: str
+    figures: dict[str, list[str]]
+    predictions: list[list[Prediction]]
+    details: bool = False
+
+
+def sections(runs: Sequence[Evaluation]) -> list[Section]:
+    """One for each question, one for all of them if there are several, and one for any rows that a fit has seen."""
+    new = [[each for each in run.predictions if not each.seen] for run in runs]
+    found = []
+    for key in runs[0].questions:
+        own = [[each for each in predictions if each.question_id == key] for predictions in new]
+        found.append(Section(key, _figures([run.questions.get(key) for run in runs]), own, details=True))
+    if len(found) > 1:
+        found.append(Section("all questions", _figures([run.overall for run in runs]), new))
+    if any(run.seen for run in runs):
+        figures = _figures([run.seen for run in runs])
+        del figures["95% interval"]  # They are no sample of new rows.
+        found.append(Section("rows that the fit has seen", figures, []))
+    return found
+
+
+def _figures(columns: Sequence[Metrics | None]) -> dict[str, list[str]]:
+    lines = {name: [cell(metrics) if metrics else "" for metrics in columns] for name, cell in _LINES.items()}
+    return {name: cells for name, cells in lines.items() if any(cells)}

@@ -97,6 +97,7 @@ class Distiller:
                 self._questions,
                 self._folder,
                 max_error=round(1 - self._plan.agreement, 10),
+                together=True,
                 budget=self._plan.budget,
                 features=self._plan.features,
                 store=self._runner.store.path,

@@ -1,7 +1,7 @@
 """A table's rows, answered and handed back with their new cells. Files and data frames both come through here."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from itertools import islice
 
@@ -48,7 +48,7 @@ class LabellingJob:
         self._fresh = options.pop("fresh", False)
         self._distillation = options.pop("distil", None)
         examples = options.pop("examples", None)
-        probabilities = options.pop("probabilities", False)
+        self._probabilities = options.pop("probabilities", False)
         on_progress = options.pop("on_progress", lambda stage, done, total: None)
         store = self._keep_open(open_store(options.pop("store", None)))
         executor = None
@@ -61,12 +61,7 @@ class LabellingJob:
         check_limit(self.limit)
         if self._distillation and client.settings.fitted:
             raise InvalidRequestError("a head is fitted to a language model, not to a fit. Leave it out.", ("fitted",))
-        each_question = [
-            QuestionColumns(key, question, client.settings.confidence, key in client.model.certified, probabilities)
-            for key, question in self._question_set.questions.items()
-        ]
-        self.columns = NewColumns(each_question, table.columns)
-        self._tally = Tally(self.columns)
+        self._plan_columns(estimated=())
         self._distiller: Distiller | None = None
 
     def run(self, compute: bool = True) -> None:
@@ -86,6 +81,8 @@ class LabellingJob:
             self._distiller.open_head(offline=True)
         elif compute:
             answer_states(self.answerer, "labelling", self.backlog.where(self.answerer.lacks))
+        if self._question_set.model.address:  # Only a server can leave an answer out of its list.
+            self._plan_columns(estimated=self._estimated_questions())
 
     def answers(self, key: str) -> tuple[list[StoredAnswer] | None, str]:
         """Also says who answered."""
@@ -125,6 +122,22 @@ class LabellingJob:
 
     def _rows(self) -> Iterator[Row]:
         return islice(self.table.rows(), self.limit)
+
+    def _plan_columns(self, estimated: Collection[str]) -> None:
+        confidence, certified = self._settings.confidence, self._question_set.model.certified
+        each_question = [
+            QuestionColumns(key, question, confidence, key in certified, self._probabilities, key in estimated)
+            for key, question in self._question_set.questions.items()
+        ]
+        self.columns = NewColumns(each_question, self.table.columns)
+        self._tally = Tally(self.columns)
+
+    def _estimated_questions(self) -> set[str]:
+        found = set()
+        for key, _ in self.backlog.entries():
+            answers = zip(self._question_set.questions, self.answerer.answers(key) or (), strict=False)
+            found |= {question_id for question_id, answer in answers if answer.missing_labels}
+        return found
 
     def _readable_states(self) -> Iterator[DistinctState]:
         for row in self._rows():

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping, Sequence
 from sayso.bulk.answers import StoredAnswer
 from sayso.bulk.runner import Stage
 from sayso.core.answers import FrozenModel
-from sayso.core.questions import Question, Score
+from sayso.core.questions import Question, Score, outcomes
 from sayso.core.scoring import Confidence, confidence_of, expected_level, most_probable
-from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, answer_cells, constant_answer_note, prefixes
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, ESTIMATED, answer_cells, constant_answer_note, prefixes
 from sayso.data.tables.table import Cells, Column, cell_text, distinct_names, plain_name
 
 DIGITS = 4
@@ -16,7 +16,13 @@ DIGITS = 4
 
 class QuestionColumns:
     def __init__(
-        self, key: str, question: Question, confidence: Confidence, certified: bool, probabilities: bool
+        self,
+        key: str,
+        question: Question,
+        confidence: Confidence,
+        certified: bool,
+        probabilities: bool,
+        estimated: bool,
     ) -> None:
         self.key = key
         self.answers = answer_cells(question)
@@ -24,6 +30,7 @@ class QuestionColumns:
         self._question = question
         self._confidence = confidence
         self._probabilities = probabilities
+        self._estimated = estimated
         self.columns = [Column(key, type(self.answers[0])), Column(key + CONFIDENCE, float)]
         if isinstance(question, Score):
             self.columns.append(Column(f"{key}_score", float))
@@ -31,6 +38,8 @@ class QuestionColumns:
             self.columns.append(Column(f"{key}_accepted", bool))
         if probabilities:
             self.columns += [Column(f"{key}_p_{cell_text(answer)}", float) for answer in self.answers]
+        if estimated:
+            self.columns.append(Column(key + ESTIMATED, str))
 
     def cells(self, answer: StoredAnswer) -> list[object]:
         probabilities = answer.probabilities
@@ -44,6 +53,9 @@ class QuestionColumns:
             cells.append(answer.accepted)
         if self._probabilities:
             cells += [round(probability, DIGITS) for probability in probabilities]
+        if self._estimated:
+            names = dict(zip(outcomes(self._question), map(cell_text, self.answers), strict=True))
+            cells.append(", ".join(names.get(outcome, outcome) for outcome in answer.missing_labels) or None)
         return cells
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from sayso.bulk.answers import StoredAnswer
 from sayso.core.scoring import most_probable
-from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, SUGGESTED
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, DRAW, HARD, READ, SUGGESTED
+from sayso.data.reviews import draw_name
 from sayso.data.tables.formats import STDOUT, Destination
 from sayso.data.tables.states import MARK
 from sayso.data.tables.table import Cells, Column, distinct_names
@@ -34,7 +35,7 @@ class ReviewWriter:
         job, salt = self._job, self._job.answerer.key
         # First, and blind to the answers. Another model or fit draws another sample.
         drawn = heapq.nsmallest(self._review.random, self._answered(), key=lambda each: digest(salt, each[0]))
-        random = {number for _, number, _ in drawn}
+        random = {number: draw_name(salt[:4], place) for place, (_, number, _) in enumerate(drawn, 1)}
         doubts = (
             (
                 all(answer.accepted is not False for answer in answers),
@@ -50,10 +51,11 @@ class ReviewWriter:
             most = DEFAULT_HARD if self._review.hard is None else self._review.hard
             hard = {number for *_, number in heapq.nsmallest(most, doubts)}
         self._refuse_to_lose_corrections()
-        rows = (((), self._cells(number, number in hard)) for number in sorted(random | hard))
+        rows = (((), self._cells(number, random.get(number))) for number in [*random, *sorted(hard)])
         self._destination.write(self._columns(), rows)
         job.runner.store.put({file_digest(self.path): b"review"})
-        return f"Wrote {len(hard)} hard and {len(random)} random rows to {self.path} for review."
+        written = f"Wrote {len(random)} random and {len(hard)} hard rows to {self.path} for review."
+        return f"{written} Put yes under '{READ}' in each row that you check."
 
     def _answered(self) -> Iterator[tuple[str, int, list[StoredAnswer]]]:
         for key, number in self._job.backlog.entries():
@@ -66,6 +68,7 @@ class ReviewWriter:
         columns = [
             *(Column(MARK + name, str) for name in self._job.states.names),
             *labels,
+            Column(READ, str),
             Column(HARD, bool),
             *(
                 each
@@ -74,11 +77,13 @@ class ReviewWriter:
             ),
             Column(ANSWERED_BY, str),
             Column(self._job.table.unit, int),
+            Column(DRAW, str),
         ]
         names = distinct_names(column.name for column in columns)
         return [Column(name, column.kind) for name, column in zip(names, columns, strict=True)]
 
-    def _cells(self, number: int, is_hard: bool) -> Cells:
+    def _cells(self, number: int, draw: str | None) -> Cells:
+        """A row with no `draw` is a hard one."""
         distinct = self._job.backlog.get(number)
         answers, answered_by = self._job.answers(distinct.key)
         assert answers is not None
@@ -88,7 +93,7 @@ class ReviewWriter:
         for question, answer in zip(self._job.columns.questions, answers, strict=True):
             labels.append(question.answers[most_probable(answer.probabilities)])
             suggestions += [labels[-1], round(max(answer.probabilities), DIGITS)]
-        return [*parts, *labels, is_hard, *suggestions, answered_by, number]
+        return [*parts, *labels, None, draw is None, *suggestions, answered_by, number, draw]
 
     def _refuse_to_lose_corrections(self) -> None:
         """Only a review file that is exactly as sayso wrote it is replaced."""

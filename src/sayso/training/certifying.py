@@ -1,168 +1,242 @@
-"""Thresholds whose error rate is proven on held-out rows: Learn then Test, with exact binomial tests in order."""
+"""Certifies a fit's heads: which rows count, how much risk is left for this look at them, and what is then said."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Self
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
-from scipy.stats import binom
+from scipy.special import softmax
 
-from sayso.config import EVERY_ANSWER, MaxError
-from sayso.core.questions import Question, outcomes
-from sayso.data.labelled import parse_label
-from sayso.errors import InvalidRequestError, located, quote, suggest
-from sayso.models.fitted.heads import Array
+from sayso.bulk.store import Store
+from sayso.core.questions import outcomes
+from sayso.errors import quote
+from sayso.models.fitted.heads import Array, Head
+from sayso.training.bounds import Bounds
+from sayso.training.finishing import Winner
+from sayso.training.proofs import RISK, Evidence, Predicted, Proof, prove, risk_of
+from sayso.training.results import Certificate, Misses
+from sayso.training.selection import ModelSelection
+from sayso.training.sources import Sources
+from sayso.util.files import digest
 
-Bounds = dict[int | None, float]
-"""By an answer's index, and under None for all the others."""
-
-_LEAST_RATE = 1e-4
-RISK = 0.05
-"""The chance that any of a question's bounds is certified though it does not hold."""
-_STEPS = 50
-
-
-def parse_bounds(max_error: MaxError | None, questions: Mapping[str, Question]) -> dict[str, Bounds]:
-    """A key is `*`, a question's id, an answer, or `question:answer`. The more specific wins."""
-    given = max_error if isinstance(max_error, Mapping | None) else {EVERY_ANSWER: max_error}
-    bounds: dict[str, Bounds] = {key: {} for key in questions}
-    with located("max_error"):
-        for target, rate in sorted((given or {}).items(), key=lambda item: item[0] != EVERY_ANSWER):
-            if isinstance(rate, bool) or not isinstance(rate, int | float) or not _LEAST_RATE <= rate < 1:
-                raise InvalidRequestError(
-                    f"got {quote(rate)}. Give a rate from {_LEAST_RATE} to under 1, such as 0.05."
-                )
-            for key, answer in _targets(str(target), questions):
-                bounds[key][answer] = rate
-    for key, own in bounds.items():
-        if len(own) > len(outcomes(questions[key])):
-            del own[None]  # Every answer has a bound of its own.
-    return bounds
-
-
-def _targets(target: str, questions: Mapping[str, Question]) -> list[tuple[str, int | None]]:
-    if target == EVERY_ANSWER:
-        return [(key, None) for key in questions]
-    found: list[tuple[str, int | None]] = [(target, None)] if target in questions else []
-    for key, question in questions.items():
-        try:
-            found.append((key, outcomes(question).index(parse_label(question, target.removeprefix(f"{key}:")))))
-        except InvalidRequestError:
-            continue
-    if len(found) > 1:
-        raise InvalidRequestError(
-            f"{quote(target)} could mean more than one thing. Name its question, as in '{found[-1][0]}:{target}'."
-        )
-    if not found:
-        known = [*questions, *(answer for question in questions.values() for answer in outcomes(question))]
-        raise InvalidRequestError(
-            f"{quote(target)} is no question and no answer. {suggest(target, dict.fromkeys(known))}"
-        )
-    return found
+# A fit is another look at an earlier one's rows if it has this share of a sample of them.
+_SAME_ROWS = 0.8
+_ROWS_REMEMBERED = 200
+_MOST_MISSES_NAMED = 3
 
 
 @dataclass(frozen=True)
-class Predicted:
-    """For each row, the answer given, its probability, and whether it was wrong."""
+class _Trial:
+    """A head on its question's rows. Among the `held`, those that are unfamiliar to it have no confidence."""
 
-    answers: Array
-    confidences: Array
-    wrong: Array
+    selection: ModelSelection
+    head: Head
+    training_rows: list[int]
+    training: Predicted
+    held_rows: list[int]
+    held: Predicted
 
-    @classmethod
-    def of(cls, probabilities: Array, labels: Array) -> Self:
-        answers = probabilities.argmax(axis=1)
-        return cls(answers, probabilities.max(axis=1), answers != labels)
+    def labels(self, rows: Sequence[int]) -> Array:
+        return self.selection.dataset.outcomes[self.selection.key][list(rows)]
 
-    def where(self, kept: Array) -> Self:
-        return type(self)(self.answers[kept], self.confidences[kept], self.wrong[kept])
-
-    def count(self, threshold: float) -> tuple[int, int]:
-        """How many are accepted at `threshold`, and how many of those are wrong."""
-        accepted = self.confidences >= threshold
-        return int(accepted.sum()), int(self.wrong[accepted].sum())
-
-
-@dataclass(frozen=True)
-class Proof:
-    """Of one bound, set for `answer` or for the rest, which covers `answers`.
-
-    With no threshold, the counts are those of the test that failed.
-    """
-
-    answer: int | None
-    answers: list[int]
-    max_error: float
-    threshold: float | None
-    accepted: int
-    wrong: int
-    accepted_needed: int | None
+    def beats_a_constant(self) -> bool:
+        """Otherwise a low error says only that one answer is common."""
+        labels = self.labels([*self.training_rows, *self.held_rows])
+        right = (~self.training.wrong).sum() + (~self.held.wrong).sum()
+        return bool(right > np.bincount(labels[labels >= 0]).max())
 
 
-def rows_needed(max_error: float, bounds: int = 1) -> int:
-    """The fewest accepted answers that prove `max_error`, if none is wrong."""
-    return math.ceil(math.log(RISK / bounds) / math.log1p(-max_error))
+class Certifier:
+    """`labelled_by` names the model that gave the labels, if one did. `obstacle` says why no row can certify."""
+
+    def __init__(
+        self, bounds: Mapping[str, Bounds], store: Store, labelled_by: str | None, obstacle: str | None
+    ) -> None:
+        self._bounds = bounds
+        self._store = store
+        self._labelled_by = labelled_by
+        self._obstacle = obstacle
+
+    def certify(
+        self, selections: Sequence[ModelSelection], winners: Mapping[str, Winner], sources: Sources, together: bool
+    ) -> dict[str, Winner]:
+        """If `together`, each bound also holds on the rows where all the questions' answers are accepted."""
+        trials = {each.key: _trial(each, winners[each.key], sources) for each in selections if self._bounds[each.key]}
+        shared = self._prove_together(list(trials.values())) if together and len(trials) > 1 else None
+        certified = dict(winners)
+        for key, trial in trials.items():
+            bounds, count = self._bounds[key], len(trial.head.predictor.bias)
+            look = shared[1] if shared else self._look([trial])
+            thresholds: list[float | None] = [None] * count
+            certificates = []
+            for answer, max_error in bounds.items():
+                covered = [each for each in range(count) if each not in bounds] if answer is None else [answer]
+                proof = shared[0] if shared else self._prove(_evidence(trial, covered), max_error, look)
+                for each in covered:
+                    thresholds[each] = proof.threshold
+                certificates.append(self._certificate(trial, answer, covered, proof, look))
+            head = trial.head.model_copy(update={"thresholds": tuple(thresholds)})
+            certified[key] = Winner(winners[key].candidate, head, certificates)
+        return certified
+
+    def _prove(self, evidence: Evidence, max_error: float, look: int | None) -> Proof:
+        if look is None:
+            return Proof(None, 0, 0)
+        bounds = sum(map(len, self._bounds.values()))
+        return prove(evidence, max_error, risk_of(look, bounds), risk_of(look + 1, bounds))
+
+    def _prove_together(self, trials: Sequence[_Trial]) -> tuple[Proof, int | None]:
+        """One threshold for all. The questions have one bound and the same rows, of which a head may cover fewer."""
+        look = self._look(trials)
+        training_rows = min(len(trial.training_rows) for trial in trials)
+        held_rows = min(len(trial.held_rows) for trial in trials)
+        training = _on_shared_rows([trial.training.where(np.arange(training_rows)) for trial in trials])
+        alone = [trial.held.where(np.arange(held_rows)) for trial in trials]
+        worst = max(training, key=lambda each: each.wrong.sum())
+        held = [_familiar(each) for each in (*_on_shared_rows(alone), *alone)]
+        (max_error,) = self._bounds[trials[0].selection.key].values()
+        return self._prove(Evidence(worst, training_rows, held, held_rows), max_error, look), look
+
+    def _look(self, trials: Sequence[_Trial]) -> int | None:
+        """Which look at these rows this is, or None if there is nothing to test. The same test again is no new one."""
+        if not all(trial.held_rows and trial.beats_a_constant() for trial in trials):
+            return None
+        keys = [trial.selection.key for trial in trials]
+        seen = [(trial.held.answers.tolist(), trial.held.confidences.round(4).tolist()) for trial in trials]
+        labels = [trial.labels(trial.held_rows).tolist() for trial in trials]
+        this_test = digest(seen, labels, [list(self._bounds[key].items()) for key in keys])
+        row_keys = trials[0].selection.dataset.row_keys
+        rows = [int(row_keys[index]) for index in sorted([*trials[0].training_rows, *trials[0].held_rows])]
+        ledger_key = digest("looks", keys)
+        ledger = json.loads(self._store.get(ledger_key) or b"[]")
+        for earlier in ledger:
+            if earlier["test"] == this_test:
+                return int(earlier["look"])
+        present = set(map(int, row_keys))
+        look = 1 + sum(fmean(row in present for row in earlier["rows"]) >= _SAME_ROWS for earlier in ledger)
+        ledger.append({"test": this_test, "look": look, "rows": rows[:_ROWS_REMEMBERED]})
+        self._store.put({ledger_key: json.dumps(ledger).encode()})
+        return look
+
+    def _certificate(
+        self, trial: _Trial, answer: int | None, covered: Sequence[int], proof: Proof, look: int | None
+    ) -> Certificate:
+        selection = trial.selection
+        names, bounds = outcomes(selection.question), self._bounds[selection.key]
+        if answer is not None:
+            subject = f"accepted {quote(names[answer])} answers"
+        else:
+            subject = "other accepted answers" if len(bounds) > 1 else "accepted answers"
+        fault = f"differ from {self._labelled_by}" if self._labelled_by else "are wrong"
+        claim = f"{subject} {fault} at most {100 * bounds[answer]:g}% of the time"
+        more, misses = None, {}
+        if proof.threshold is None:
+            more, reason = self._why_not(trial, proof, look)
+            summary = f"Not certified, so none is accepted: that {claim}. {reason}"
+        else:
+            misses = _misses(trial, covered, proof.threshold)
+            summary = (
+                f"Certified with {1 - RISK:.0%} confidence: {claim}. "
+                f"At a threshold of {proof.threshold:.3f}, {self._counts(trial, proof)}.{_misses_in_words(misses)}"
+            )
+        if look and look > 1:
+            summary += f" This is try {look} on these rows, so the test was stricter."
+        return Certificate(
+            answer=None if answer is None else names[answer],
+            max_error=bounds[answer],
+            threshold=proof.threshold,
+            held_rows=len(trial.held_rows),
+            accepted=proof.accepted,
+            wrong=proof.wrong,
+            misses=misses,
+            look=look,
+            more_rows_needed=more,
+            summary=summary,
+        )
+
+    def _why_not(self, trial: _Trial, proof: Proof, look: int | None) -> tuple[int | None, str]:
+        """Also gives the number of rows to label, if more would help."""
+        selection = trial.selection
+        if self._obstacle:
+            return None, self._obstacle
+        if missing := selection.split.rows_missing:
+            return missing, (
+                f"That takes at least {selection.rows_needed} rows besides the training rows, and not picked for "
+                f"being hard. Label at least {missing} more."
+            )
+        if not trial.beats_a_constant():
+            return None, "The fit is no better than always giving the commonest answer. Label more of the others."
+        if look is None:
+            return None, "Another question, with which it is certified, has nothing to test."
+        seen = f"At the first threshold tested, {self._counts(trial, proof)}."
+        if skipped := int((trial.labels(trial.held_rows) < 0).sum()):
+            return None, (
+                f"{seen} {skipped} of the held rows were skipped or disputed, and each counts as a mistake if it is "
+                "accepted. Answer every random row, and mark it as read."
+            )
+        if proof.held_needed is None:
+            return None, f"{seen} No number of rows like these is likely to prove it. Allow more error."
+        more = selection.split.more_rows_to_hold(proof.held_needed, selection.rows_needed)
+        return more, f"{seen} About {more:,} more random rows are likely to be enough."
+
+    def _counts(self, trial: _Trial, proof: Proof) -> str:
+        faults = "differed" if self._labelled_by else "were wrong"
+        return (
+            f"{proof.accepted} of {len(trial.held_rows)} held rows were accepted, and {proof.wrong} of those {faults}"
+        )
 
 
-def certify(
-    bounds: Mapping[int | None, float], count: int, training: Predicted, held: Predicted, held_rows: int
-) -> list[Proof]:
-    """`bounds` has a rate for single answers, and under None for the rest of the `count` answers together.
-
-    `training` is out of fold. It sets which thresholds are tested, and in which order, before `held` is looked at.
-    """
-    proofs = []
-    for answer, max_error in bounds.items():
-        answers = [each for each in range(count) if each not in bounds] if answer is None else [answer]
-        scale = held_rows / max(1, len(training.answers))
-        earlier, unseen = (rows.where(np.isin(rows.answers, answers)) for rows in (training, held))
-        risk = RISK / len(bounds)
-        thresholds = _test_order(earlier, scale, max_error, risk)
-        passed = None
-        for threshold in thresholds:
-            # Stopping at the first failure is what lets every test use the whole risk.
-            if not _proves(*unseen.count(threshold), max_error, risk):
-                break
-            passed = threshold
-        accepted, wrong = unseen.count(thresholds[0] if passed is None else passed)
-        needed = None if passed is not None else _accepted_needed(accepted, wrong, max_error, risk)
-        proofs.append(Proof(answer, answers, max_error, passed, accepted, wrong, needed))
-    return proofs
+def _trial(selection: ModelSelection, winner: Winner, sources: Sources) -> _Trial:
+    head, logits = winner.head, winner.candidate.fitted.logits
+    rows, answers = logits.shape
+    counted = selection.counted[:rows]
+    training = Predicted.of(softmax(logits, axis=1), selection.outcomes[:rows]).where(counted)
+    training_rows = np.array(selection.split.training[:rows], int)[counted].tolist()
+    held_rows = selection.held(winner.candidate.rows)
+    # With every threshold at zero, only what is unfamiliar is turned away.
+    lax = head.model_copy(update={"thresholds": (0.0,) * answers})
+    vectors = {each: sources.of(each).vectors_of(selection.key, held_rows) for each in head.inputs}
+    decisions = [lax.decide({each: own[row] for each, own in vectors.items()}) for row in range(len(held_rows))]
+    probabilities = np.reshape([decision.probabilities for decision in decisions], (len(held_rows), answers))
+    held = Predicted.of(probabilities, selection.dataset.outcomes[selection.key][held_rows])
+    familiar = np.array([decision.accepted for decision in decisions], bool)
+    held = replace(held, confidences=np.where(familiar, held.confidences, -1.0))
+    return _Trial(selection, head, training_rows, training, held_rows, held)
 
 
-def _proves(accepted: int, wrong: int, max_error: float, risk: float) -> bool:
-    return bool(binom.cdf(wrong, accepted, max_error) <= risk)
+def _evidence(trial: _Trial, covered: Sequence[int]) -> Evidence:
+    training, held = (rows.where(np.isin(rows.answers, covered)) for rows in (trial.training, trial.held))
+    return Evidence(training, len(trial.training_rows), [_familiar(held)], len(trial.held_rows))
 
 
-def _test_order(training: Predicted, scale: float, max_error: float, risk: float) -> list[float]:
-    """From strict to lax, starting at the one most likely to pass. A stricter one would accept too few to prove it."""
-    lowest, *quantiles = np.quantile(
-        training.confidences if len(training.answers) else [0.0], np.arange(_STEPS) / _STEPS
-    )
-    # However well the rows went, an answer much less sure than any of theirs is not accepted.
-    thresholds = sorted({0.9 * float(lowest), *map(float, quantiles)}, reverse=True)
-    doubt = 1 - training.confidences + 1e-9
-    spread = doubt * training.wrong.sum() / doubt.sum()
-
-    def chance(threshold: float) -> float:
-        accepted, wrong = training.count(threshold)
-        # Counting alone would pick whichever threshold was lucky, so the head's own doubt has half the say.
-        errors = (wrong + spread[training.confidences >= threshold].sum()) / 2
-        # A tenth is taken off, since the held rows may well have fewer above the threshold than expected.
-        expected = int(0.9 * accepted * scale)
-        allowed = binom.ppf(risk, expected, max_error) - 1 if expected else -1
-        return float(binom.cdf(allowed, expected, (errors + 0.5) / (accepted + 1)))
-
-    # Of near equals, the laxest, since each test on the way there is one more chance to stop short.
-    chances = np.array(list(map(chance, thresholds)))
-    first = np.flatnonzero(chances >= 0.95 * chances.max())[-1]
-    return thresholds[first:]
+def _familiar(rows: Predicted) -> Predicted:
+    return rows.where(rows.confidences >= 0)
 
 
-def _accepted_needed(accepted: int, wrong: int, max_error: float, risk: float) -> int | None:
-    """How many accepted answers would prove the bound at the rate seen, or None if that rate is too high."""
-    rate = wrong / max(1, accepted)
-    sizes = np.arange(accepted + 1, math.ceil(100 / max_error) + accepted)
-    enough = sizes[binom.cdf(np.floor(rate * sizes), sizes, max_error) <= risk]
-    return int(enough[0]) if len(enough) else None
+def _on_shared_rows(questions: Sequence[Predicted]) -> list[Predicted]:
+    """Each question's answers, as they count if a row is accepted only when all of its answers are."""
+    least = np.min([each.confidences for each in questions], axis=0)
+    return [replace(each, confidences=least) for each in questions]
+
+
+def _misses(trial: _Trial, covered: Sequence[int], threshold: float) -> dict[str, Misses]:
+    held, labels = trial.held, trial.labels(trial.held_rows)
+    mistaken = held.wrong & (held.confidences >= threshold) & np.isin(held.answers, covered)
+    return {
+        name: Misses(rows=int((labels == index).sum()), accepted_as_another=int(mistaken[labels == index].sum()))
+        for index, name in enumerate(outcomes(trial.selection.question))
+    }
+
+
+def _misses_in_words(misses: Mapping[str, Misses]) -> str:
+    """An overall rate can hide that most true cases of a rare answer are accepted as something else."""
+    shares = {name: each.accepted_as_another / each.rows for name, each in misses.items() if each.accepted_as_another}
+    worst = sorted(shares, key=lambda name: -shares[name])
+    named = [
+        f"{misses[name].accepted_as_another} of the {misses[name].rows} that are {quote(name)}"
+        for name in worst[:_MOST_MISSES_NAMED]
+    ]
+    if rest := len(worst) - len(named):
+        named.append(f"smaller shares of {rest} more answers")
+    return f" Accepted as another answer: {', '.join(named)}." if named else ""

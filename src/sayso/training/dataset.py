@@ -1,12 +1,11 @@
 """Labelled rows as a fit needs them: each state once, in a fixed shuffled order, and split once for all questions."""
 
-import hashlib
-import re
-import unicodedata
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
+from itertools import count
 
 import numpy as np
 
@@ -14,25 +13,30 @@ from sayso.core.questions import Question, Score, outcomes
 from sayso.core.states import State
 from sayso.data.labelled import LabelledRow
 from sayso.errors import read_from
-from sayso.models.encoders.specs import feature_text
+from sayso.models.encoders.specs import duplicate_key, feature_text
 from sayso.models.fitted.heads import Array
 
 LEAST_TRAINING_ROWS = 4
 _NO_LABEL = -1
 _LEAST_TRAINING_ROWS_WHEN_CERTIFYING = 20
 _SHARE_HELD = 0.3
-_MOST_HELD = 5000
+MOST_HELD = 5000
 
 
 @dataclass(frozen=True)
 class DistinctRow:
-    """Stands for every copy of its state. A question whose copies disagree, with no majority, has no label here."""
+    """Stands for every copy of its state. It is `hard` only if no copy was drawn at random.
+
+    `skipped` has the questions that got no label, as the row was passed over or its copies disagree with no majority.
+    Such rows tend to be the difficult ones, so they stay in the random sample, where any answer counts as wrong.
+    """
 
     place: str
     state: State
     text: str
     labels: dict[str, str]
     hard: bool
+    skipped: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,13 @@ class Split:
     held: list[int]
     rows_missing: int
 
-    def more_rows_to_hold(self, held: int) -> int:
-        """About how many more rows it takes for `held` to be held."""
-        return max(1, round((held - len(self.held)) / _SHARE_HELD))
+    def more_rows_to_hold(self, held: int, needed: int) -> int:
+        """A round number of rows more, with which `held` are held. A try that failed is not worth repeating on few."""
+        rows = len(self.training) + len(self.held)
+        enough = next(total for total in count(rows) if _rows_to_hold(total, needed) >= held)
+        more = max(enough - rows, rows // 4)
+        unit = 10 ** max(1, len(str(more)) - 2)
+        return int(math.ceil(more / unit) * unit)
 
 
 class Dataset:
@@ -82,6 +90,10 @@ class Dataset:
             index_of: dict[str | None, int] = {outcome: index for index, outcome in enumerate(outcomes(question))}
             self.outcomes[key] = np.array([index_of.get(row.labels.get(key), _NO_LABEL) for row in rows])
         self._folds = cache(self._deal_folds)
+
+    @cached_property
+    def row_keys(self) -> Array:
+        return np.array([duplicate_key(row.text) for row in self.rows], np.uint64)
 
     def training(self, key: str, rows: int) -> list[int]:
         """Those among the first `rows` rows."""
@@ -106,7 +118,10 @@ class Dataset:
 def split_rows(rows: Sequence[DistinctRow], rows_needed: Mapping[str, int]) -> dict[str, Split]:
     """Holds rows out only for a question that has enough to spare, spread so that any first part has its share."""
     labelled = {key: [index for index, row in enumerate(rows) if key in row.labels] for key in rows_needed}
-    ordinary = {key: [index for index in labelled[key] if not rows[index].hard] for key in rows_needed}
+    ordinary = {
+        key: [index for index, row in enumerate(rows) if not row.hard and (key in row.labels or key in row.skipped)]
+        for key in rows_needed
+    }
     wanted, missing = {}, {}
     for key, needed in rows_needed.items():
         spare = min(len(ordinary[key]), len(labelled[key]) - _LEAST_TRAINING_ROWS_WHEN_CERTIFYING)
@@ -129,7 +144,7 @@ def split_rows(rows: Sequence[DistinctRow], rows_needed: Mapping[str, int]) -> d
 
 
 def _rows_to_hold(labelled: int, needed: int) -> int:
-    usual = min(round(_SHARE_HELD * labelled), _MOST_HELD)
+    usual = min(round(_SHARE_HELD * labelled), MOST_HELD)
     # The least that can certify leaves no room for a single mistake, or a single answer turned away.
     comfortable = min(3 * needed, labelled // 2)
     return max(usual, comfortable, needed)
@@ -140,20 +155,21 @@ def distinct_rows(rows: Sequence[LabelledRow]) -> tuple[list[DistinctRow], list[
     copies = defaultdict(list)
     for row in rows:
         with read_from(row.place):
-            copies[_duplicate_key(feature_text(row.state))].append(row)
+            copies[duplicate_key(feature_text(row.state))].append(row)
     distinct, disputed = [], []
     for _, group in sorted(copies.items()):
         labels = {}
         for key in dict.fromkeys(key for row in group for key in row.labels):
             votes = Counter(row.labels[key] for row in group if key in row.labels)
-            (label, count), *others = votes.most_common(2)
+            (label, most), *others = votes.most_common(2)
             if others:
                 disputed.append(group[0].place)
-            if not others or others[0][1] < count:
+            if not others or others[0][1] < most:
                 labels[key] = label
         first = min(group, key=lambda row: feature_text(row.state))
-        is_hard = any(row.hard for row in group)
-        distinct.append(DistinctRow(first.place, first.state, feature_text(first.state), labels, is_hard))
+        is_hard = all(row.hard for row in group)
+        skipped = frozenset(key for row in group for key in (*row.labels, *row.skipped) if key not in labels)
+        distinct.append(DistinctRow(first.place, first.state, feature_text(first.state), labels, is_hard, skipped))
     notes = []
     if repeats := len(rows) - len(distinct):
         notes.append(f"Rows that repeat an earlier state: {repeats}. Each state counts once.")
@@ -163,9 +179,3 @@ def distinct_rows(rows: Sequence[LabelledRow]) -> tuple[list[DistinctRow], list[
             f"Copies of these rows have different labels: {places}. The majority counts, and a tie is left out."
         )
     return distinct, notes
-
-
-def _duplicate_key(text: str) -> bytes:
-    """Copies may differ in case and spacing."""
-    plain = re.sub(r"\s+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
-    return hashlib.sha256(plain.encode()).digest()

@@ -1,4 +1,4 @@
-"""From each question's candidates to its final head: chosen, put behind a cascade, guarded and certified."""
+"""From each question's candidates to its final head: chosen, put behind a cascade, and guarded."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,8 +8,9 @@ from scipy.special import softmax
 
 from sayso.models.encoders.specs import EmbedderFeatures, HiddenFeatures, WordFeatures
 from sayso.models.fitted.heads import Cascade, Ensemble, Head, Input, log_probabilities
-from sayso.training.certifying import Bounds, Predicted, Proof, certify
+from sayso.training.bounds import Bounds
 from sayso.training.guards import with_guards
+from sayso.training.results import Certificate
 from sayso.training.selection import Candidate, ModelSelection
 from sayso.training.sources import Sources
 
@@ -26,18 +27,23 @@ _MOST_TIME = 0.7
 class Winner:
     candidate: Candidate
     head: Head
-    proofs: list[Proof]
+    certificates: Sequence[Certificate] = ()
 
 
 def find_winners(
-    selections: Sequence[ModelSelection], bounds: Mapping[str, Bounds], sources: Sources
+    selections: Sequence[ModelSelection], bounds: Mapping[str, Bounds], catch_alls: Mapping[str, int], sources: Sources
 ) -> dict[str, Winner]:
     """A pass that one question needs anyway is free for the others."""
     alone = [each.choose(lambda head: sources.seconds_a_row([head])) for each in selections]
     paid = sources.shares_used([candidate.head for candidate in alone])
     chosen = {each.key: each.choose(lambda head: sources.seconds_a_row([head], paid)) for each in selections}
     chosen = with_cascades(selections, chosen, sources)
-    return {each.key: _finish(each, chosen[each.key], bounds[each.key], sources) for each in selections}
+    winners = {}
+    for selection in selections:
+        key = selection.key
+        head = with_guards(selection, chosen[key], sources.guard, catch_alls.get(key), certifies=bool(bounds[key]))
+        winners[key] = Winner(chosen[key], head)
+    return winners
 
 
 def stopping_early(heads: Mapping[str, Head], sources: Sources) -> dict[str, Head]:
@@ -56,26 +62,6 @@ def stopping_early(heads: Mapping[str, Head], sources: Sources) -> dict[str, Hea
         return head.model_copy(update={"predictor": Ensemble(members=members, bias=head.predictor.bias)})
 
     return {key: shortened(head) for key, head in heads.items()}
-
-
-def _finish(selection: ModelSelection, candidate: Candidate, bounds: Bounds, sources: Sources) -> Winner:
-    head = with_guards(selection, candidate, sources.guard, certifies=bool(bounds))
-    if not bounds:
-        return Winner(candidate, head, [])
-    rows, answers = candidate.fitted.logits.shape
-    out_of_fold = Predicted.of(softmax(candidate.fitted.logits, axis=1), selection.outcomes[:rows])
-    held = selection.held(candidate.rows)
-    # With every threshold at zero, only what is unfamiliar is turned away.
-    trial = head.model_copy(update={"thresholds": (0.0,) * answers})
-    vectors = {each: sources.of(each).vectors_of(selection.key, held) for each in head.inputs}
-    decisions = [trial.decide({each: own[row] for each, own in vectors.items()}) for row in range(len(held))]
-    probabilities = np.reshape([decision.probabilities for decision in decisions], (len(held), answers))
-    familiar = np.array([decision.accepted for decision in decisions], bool)
-    unseen = Predicted.of(probabilities, selection.dataset.outcomes[selection.key][held]).where(familiar)
-    proofs = certify(bounds, answers, out_of_fold.where(selection.counted[:rows]), unseen, len(held))
-    threshold_of = {answer: proof.threshold for proof in proofs for answer in proof.answers}
-    thresholds = tuple(map(threshold_of.get, range(answers)))
-    return Winner(candidate, head.model_copy(update={"thresholds": thresholds}), proofs)
 
 
 def with_cascades(

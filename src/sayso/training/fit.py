@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Unpack, get_args
@@ -16,18 +16,21 @@ from sayso.data.labelled import (
     Data,
     LabelledRow,
     TooFewLabelsError,
-    agreement_notes,
     failure_notes,
+    label_notes,
     labelled_rows,
     models_that_labelled,
 )
+from sayso.data.reviews import UNMARKED
 from sayso.errors import InvalidRequestError, SaysoError, quote, suggest
 from sayso.models.checkpoints import full_name
 from sayso.models.fitted.folder import Fit, RecordedBase, RecordedSettings, check_destination, write_folder
 from sayso.models.fitted.heads import READOUT, Head
-from sayso.training.certifying import parse_bounds
+from sayso.training.bounds import parse_bounds
+from sayso.training.certifying import Certifier
 from sayso.training.dataset import distinct_rows
 from sayso.training.finishing import find_winners, stopping_early
+from sayso.training.guards import parse_catch_alls
 from sayso.training.results import FitResult
 from sayso.training.search import Search
 from sayso.training.selection import start_selections
@@ -45,6 +48,8 @@ def fit(
     folder: str | os.PathLike[str],
     *,
     max_error: MaxError | None = None,
+    together: bool = False,
+    catch_all: Mapping[str, str | None] | None = None,
     budget: float = DEFAULT_BUDGET,
     features: Collection[FeatureKind] = get_args(FeatureKind),
     hidden_model: str | os.PathLike[str] | None = None,
@@ -66,6 +71,14 @@ def fit(
         labelled = labelled_rows(data, questions, None, client, None)
         asked = _one_set_of_questions(labelled)
         bounds = parse_bounds(max_error, asked)
+        if together and (
+            isinstance(max_error, Mapping | None) or any(row.labels.keys() != asked.keys() for row in labelled)
+        ):
+            problem = "this needs one max_error for all the questions, and every label on every row. Leave it out."
+            raise InvalidRequestError(problem, ("together",))
+        catch_alls = parse_catch_alls(catch_all or {}, asked)
+        labelled_by = models_that_labelled(labelled)
+        obstacle = UNMARKED if any(row.unmarked for row in labelled) else None
         if client.model.address and set(features) == {"hidden"} and not hidden_model:
             problem = "a server shows no hidden states. Add another kind, or a hidden_model."
             raise InvalidRequestError(problem, ("features",))
@@ -83,7 +96,7 @@ def fit(
                     with closing(Sources(dataset, client, os.fspath(hidden_model or ""), runner)) as sources:
                         search = Search(selections, len(rows), deadline, on_progress)
                         search.run(sources.to_try(features))
-                        winners = find_winners(selections, bounds, sources)
+                        winners = find_winners(selections, bounds, catch_alls, sources)
                     break
                 except BadRowsError as bad:
                     # Without them the split changes, so the search starts again. What it computed is in the store.
@@ -91,20 +104,27 @@ def fit(
                     rows = [row for row in rows if row.place not in bad.errors]
                 except TooFewLabelsError as error:
                     raise (failures[0] if failures else error) from None
+            winners = Certifier(bounds, kept, labelled_by, obstacle).certify(selections, winners, sources, together)
+        rows_used = max(winner.candidate.rows for winner in winners.values())
         heads = stopping_early({key: winner.head for key, winner in winners.items()}, sources)
-        fitted = Fit(destination.name, _recorded_base(client, heads.values(), sources), asked, heads)
-    labelled_by = models_that_labelled(labelled)
+        fitted = Fit(
+            destination.name,
+            _recorded_base(client, heads.values(), sources),
+            asked,
+            heads,
+            dataset.row_keys[:rows_used],
+        )
     result = FitResult(
         folder=str(destination),
-        rows=len(rows),
+        rows=rows_used,
         questions={each.key: summarise(each, winners[each.key], sources, labelled_by) for each in selections},
         notes=[
             *failure_notes(failures, len(rows) + len(failures)),
-            *agreement_notes(labelled_by),
+            *label_notes(labelled),
             *duplicate_notes,
             *left_out,
-            *(note for each in selections for note in question_notes(each, winners[each.key])),
-            *time_notes(search.unfinished, selections),
+            *(note for each in selections for note in question_notes(each, winners[each.key], sources)),
+            *time_notes(search, selections, rows_used, time.monotonic() - started),
         ],
         seconds=time.monotonic() - started,
     )

@@ -1,13 +1,14 @@
 """What a linear head cannot learn from its rows: options that have next to none, and text unlike them all."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from sayso.core.questions import Choice
-from sayso.lm.readouts.shortlist import is_catch_all, option_texts
+from sayso.core.questions import Choice, Question, outcomes
+from sayso.errors import InvalidRequestError, quote, suggest
+from sayso.lm.readouts.shortlist import option_texts
 from sayso.models.encoders.specs import FeatureSpec, Vector
-from sayso.models.fitted.heads import READOUT, Array, Head, OutOfDistribution, RareClasses
+from sayso.models.fitted.heads import READOUT, Array, Head, OutOfDistribution, RareClasses, means_anything_else
 from sayso.training.learners import name_directions
 from sayso.training.selection import Candidate, ModelSelection
 from sayso.training.sources import EncoderSource
@@ -35,17 +36,31 @@ _LEAST_EXAMPLES = 3
 _LEAST_ROWS_TO_SET_A_LEAD = 10
 
 
-def with_guards(selection: ModelSelection, candidate: Candidate, embedder: EncoderSource, certifies: bool) -> Head:
+def parse_catch_alls(given: Mapping[str, str | None], questions: Mapping[str, Question]) -> dict[str, int]:
+    """For each choice that has one, the index of the option that collects unfamiliar text."""
+    choices = {key: outcomes(question) for key, question in questions.items() if isinstance(question, Choice)}
+    names = {key: next(filter(means_anything_else, options), None) for key, options in choices.items()}
+    for key, name in given.items():
+        if key not in choices:
+            remedy = suggest(key, choices) if choices else "Leave it out."
+            raise InvalidRequestError(f"no choice has the id {quote(key)}. {remedy}", ("catch_all",))
+        if name is not None and name not in choices[key]:
+            raise InvalidRequestError(f"got {quote(name)}. {suggest(name, choices[key])}", ("catch_all", key))
+        names[key] = name
+    return {key: choices[key].index(name) for key, name in names.items() if name is not None}
+
+
+def with_guards(
+    selection: ModelSelection, candidate: Candidate, embedder: EncoderSource, catch_all: int | None, certifies: bool
+) -> Head:
     head, question = candidate.head, selection.question
     labels = selection.labels(candidate.rows)
-    catch_all = None
+    if (labels.outcomes == catch_all).all():
+        catch_all = None
     rare: Array = np.zeros(0, int)
-    if isinstance(question, Choice):
-        catch_alls = [index for index, key in enumerate(question.criteria) if is_catch_all(question, key)]
-        if catch_alls and (labels.outcomes != catch_alls[0]).any():
-            catch_all = catch_alls[0]
-        if READOUT not in head.first_inputs:  # The language model needs no examples to know an option.
-            rare = _rare_options(labels.outcomes, labels.count, catch_all)
+    # The language model needs no examples to know an option.
+    if isinstance(question, Choice) and READOUT not in head.first_inputs:
+        rare = _rare_options(labels.outcomes, labels.count, catch_all)
     checks_distribution = certifies or catch_all is not None
     if not (checks_distribution or len(rare)):
         return head

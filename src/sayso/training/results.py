@@ -20,8 +20,18 @@ class CandidateResult(FrozenModel):
     dropped: bool
 
 
+class Misses(FrozenModel):
+    """Of the held `rows` that have one label, how many were accepted with another answer."""
+
+    rows: int
+    accepted_as_another: int
+
+
 class Certificate(FrozenModel):
-    """Covers one `answer`, or if that is None, all that have no bound of their own. No `threshold`, no proof."""
+    """Covers one `answer`, or if that is None, all that have no bound of their own. No `threshold`, no proof.
+
+    `look` counts the tests that have been made on these rows, this one included. It is None if none was made.
+    """
 
     answer: str | None
     max_error: float
@@ -29,6 +39,8 @@ class Certificate(FrozenModel):
     held_rows: int
     accepted: int
     wrong: int
+    misses: dict[str, Misses]
+    look: int | None
     more_rows_needed: int | None
     summary: str
 
@@ -42,6 +54,7 @@ class QuestionFit(FrozenModel):
     training_rows: int
     held_rows: int
     chosen: str
+    catch_all: str | None
     labelled_by: str | None
     candidates: list[CandidateResult]
     certificates: list[Certificate]
@@ -64,6 +77,8 @@ class QuestionFit(FrozenModel):
 
 
 class FitResult(FrozenModel):
+    """`rows` are those that the heads were fitted on or certified with, which a spent budget may leave short."""
+
     folder: str
     rows: int
     seconds: float

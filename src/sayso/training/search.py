@@ -26,8 +26,8 @@ _PERFECT = 0.002
 
 class Search:
     def __init__(self, selections: Sequence[ModelSelection], rows: int, deadline: float, report: OnProgress) -> None:
-        self.unfinished: dict[str, float | None] = {}
-        """The sources that ran out of time, each with the seconds that it would still need, if known."""
+        self.unfinished: dict[str, float] = {}
+        """The sources that ran out of time, each with the seconds that it would still need, as far as is known."""
         self._selections = selections
         self._rows = rows
         self._deadline = deadline
@@ -75,17 +75,21 @@ class Search:
             rows = limit if rows > 0.7 * limit else rows
             # Every question gets at least one candidate, whatever the budget.
             first = not all(selection.candidates for selection in self._selections)
-            reserve = self._training_seconds_a_row * rows
-            if not first and self._deadline - time.monotonic() < reserve:
+            wanted, seconds_left = rows, self._deadline - time.monotonic()
+            if not first and seconds_left < self._training_seconds_a_row * rows:
+                # A cheap source takes as many more rows as there is time for.
+                seconds_a_row = self._training_seconds_a_row + source.seconds_a_row
+                rows = int(seconds_left / seconds_a_row) if source.is_cheap and seconds_left > 0 else 0
+            deadline = math.inf if first else self._deadline - self._training_seconds_a_row * rows
+            if rows <= scored:
                 self._note_unfinished(source, self._rows - len(source.vectors))
                 return
-            deadline = math.inf if first else self._deadline - reserve
             source.of_texts([text for selection in hopeful for text in option_texts(selection.question)], deadline)
             source.grow(rows, deadline)
             reached = min(rows, len(source.vectors))
-            if reached < rows:
+            if reached < wanted:
                 self._note_unfinished(source, self._rows - len(source.vectors))
-                if reached < max(1.1 * scored, min(rows, _SAMPLE_ROWS) / 3):
+                if reached < max(1.1 * scored, min(wanted, _SAMPLE_ROWS) / 3):
                     return
                 limit = reached
             self._score(source, reached, self._selections if reached == limit else hopeful, is_sample=reached < limit)
@@ -175,7 +179,7 @@ class Search:
         return min(_rows_holding(selection, wanted(selection), self._rows) for selection in selections)
 
     def _note_unfinished(self, source: Source, rows_left: int) -> None:
-        self.unfinished[source.title] = source.seconds_a_row * rows_left or None
+        self.unfinished[source.title] = source.seconds_a_row * rows_left + self._training_seconds_a_row * self._rows
 
 
 def _rows_holding(selection: ModelSelection, training_rows: int, rows: int) -> int:

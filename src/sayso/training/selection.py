@@ -11,9 +11,10 @@ from sayso.core.questions import Question
 from sayso.data.labelled import TooFewLabelsError
 from sayso.errors import quote
 from sayso.models.fitted.heads import Array, Cascade, Head
-from sayso.training.certifying import Bounds, rows_needed
+from sayso.training.bounds import Bounds
 from sayso.training.dataset import LEAST_TRAINING_ROWS, Dataset, DistinctRow, Labels
 from sayso.training.learners import OutOfFold, stack
+from sayso.training.proofs import risk_of, rows_needed
 
 # A gain is noise unless it exceeds this many standard errors, plus this much Brier score.
 _STANDARD_ERRORS = 1.0
@@ -127,9 +128,8 @@ def start_selections(
     questions: Mapping[str, Question], rows: Sequence[DistinctRow], bounds: Mapping[str, Bounds]
 ) -> tuple[Dataset, list[ModelSelection], list[str]]:
     """One for each question whose labels can teach anything, and a note for each of the others."""
-    needed = {
-        key: max((rows_needed(rate, len(own)) for rate in own.values()), default=0) for key, own in bounds.items()
-    }
+    risk = risk_of(1, sum(map(len, bounds.values())) or 1)
+    needed = {key: max((rows_needed(rate, risk) for rate in own.values()), default=0) for key, own in bounds.items()}
     faults: list[str] = []
     # Rows are held out for no question that is left out, so the rows are split again without it.
     while needed:

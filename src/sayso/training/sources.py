@@ -300,6 +300,8 @@ class Sources:
                 depth = next(depth for depth, own in blocks.items() if member.columns[-1] < own[-1].stop)
                 share = depth / spec.depths[-1]
             shares[spec] = max(share, shares.get(spec, 0))
+        for head in heads:
+            shares |= {guard.input: 1.0 for guard in (head.rare_classes, head.out_of_distribution) if guard}
         return shares
 
     def close(self) -> None:

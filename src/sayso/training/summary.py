@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from scipy.special import softmax
 
@@ -12,13 +12,14 @@ from sayso.evaluation.metrics import measure
 from sayso.evaluation.report import render_page
 from sayso.evaluation.results import Prediction
 from sayso.models.fitted.folder import Fit
-from sayso.training.certifying import RISK, Proof
 from sayso.training.finishing import Winner
-from sayso.training.results import CandidateResult, Certificate, FitResult, QuestionFit
+from sayso.training.results import CandidateResult, FitResult, QuestionFit
+from sayso.training.search import Search
 from sayso.training.selection import Candidate, ModelSelection
 from sayso.training.sources import Sources
 
 _MOST_ROWS_MEASURED = 5000
+_BUDGET_MARGIN = 2
 
 
 def summarise(selection: ModelSelection, winner: Winner, sources: Sources, labelled_by: str | None) -> QuestionFit:
@@ -33,7 +34,8 @@ def summarise(selection: ModelSelection, winner: Winner, sources: Sources, label
                 f1=metrics.f1,
                 brier=metrics.brier,
                 calibration_error=metrics.calibration_error,
-                milliseconds=1000 * sources.seconds_a_row([candidate.head]),
+                milliseconds=1000
+                * sources.seconds_a_row([winner.head if candidate is winner.candidate else candidate.head]),
                 chosen=candidate is winner.candidate,
                 dropped=title in selection.dropped,
             )
@@ -43,18 +45,28 @@ def summarise(selection: ModelSelection, winner: Winner, sources: Sources, label
         training_rows=len(winner.candidate.fitted.logits),
         held_rows=held,
         chosen=winner.candidate.name,
+        catch_all=_catch_all(selection, winner),
         labelled_by=labelled_by,
         candidates=candidates,
-        certificates=[_certificate(selection, proof, held, len(winner.proofs), labelled_by) for proof in winner.proofs],
+        certificates=list(winner.certificates),
         predictions=_predictions(selection, winner.candidate),
     )
 
 
-def question_notes(selection: ModelSelection, winner: Winner) -> list[str]:
+def question_notes(selection: ModelSelection, winner: Winner, sources: Sources) -> list[str]:
     notes, keys = [], outcomes(selection.question)
     examples = Counter(selection.labels(winner.candidate.rows).outcomes.tolist())
     if isinstance(selection.question, Choice) and (bare := [key for i, key in enumerate(keys) if not examples[i]]):
         notes.append(f"{selection.key!r} has no examples of {quote(bare)}, so only their names speak for them.")
+    if (catch_all := _catch_all(selection, winner)) is not None:
+        notes.append(
+            f"{selection.key!r} answers {quote(catch_all)} to text that is unlike all its rows. "
+            f"To turn that off, give --catch-all {selection.key}= with no option."
+        )
+    if set(winner.head.inputs) - set(winner.candidate.head.inputs):
+        notes.append(
+            f"{selection.key!r} also runs {sources.guard.title}, to guard its answers. Its time includes that."
+        )
     if better := [
         each for each in selection.all_candidates if each.beats(winner.candidate) and not selection.can_certify(each)
     ]:
@@ -65,24 +77,33 @@ def question_notes(selection: ModelSelection, winner: Winner) -> list[str]:
     return notes
 
 
-def time_notes(unfinished: Mapping[str, float | None], selections: Sequence[ModelSelection]) -> list[str]:
-    """What more time might buy."""
-    notes = []
-    for title, seconds in unfinished.items():
+def time_notes(search: Search, selections: Sequence[ModelSelection], rows_used: int, spent: float) -> list[str]:
+    """What more time might buy, and a budget with which the same command would get there."""
+    notes, seconds = [], 0.0
+    for title, needed in search.unfinished.items():
         hopeful = [each.key for each in selections if title in each.candidates and title not in each.dropped]
-        more = f"about {math.ceil(seconds / 60)} min more" if seconds else "more time"
         if hopeful:
-            notes.append(f"{title} could still win for {', '.join(map(repr, hopeful))}, and needs {more} to finish.")
+            notes.append(f"{title} ran out of time, and could still do better for {', '.join(map(repr, hopeful))}.")
+            seconds += needed
         elif not any(title in each.candidates for each in selections):
             notes.append(f"{title} was not tried, for lack of time.")
+    if rows_used < (rows := len(selections[0].dataset.rows)):
+        notes.append(f"Only {rows_used} of the {rows} rows were used.")
     if notes:
-        notes.append("Features are kept, so running the fit again carries on from here.")
+        # The next fit trains all that this one did again, and then goes on.
+        minutes = math.ceil(_BUDGET_MARGIN * (spent + max(seconds, spent)) / 60)
+        notes.append(f"To go further, fit again with --budget {minutes}m. The features computed so far are kept.")
     return notes
 
 
 def render_report(result: FitResult, fit: Fit) -> str:
     """It names rows by their place and quotes none, since the folder gets deployed."""
     return render_page("training/report.html", result=result, fitted=fit)
+
+
+def _catch_all(selection: ModelSelection, winner: Winner) -> str | None:
+    guard = winner.head.out_of_distribution
+    return outcomes(selection.question)[guard.catch_all] if guard and guard.catch_all is not None else None
 
 
 def _worth_showing(group: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
@@ -101,42 +122,3 @@ def _predictions(selection: ModelSelection, candidate: Candidate) -> list[Predic
         for index, own, counted in zip(selection.split.training, shares, selection.counted, strict=False)
         if counted
     ]
-
-
-def _certificate(
-    selection: ModelSelection, proof: Proof, held: int, bounds: int, labelled_by: str | None
-) -> Certificate:
-    answer = None if proof.answer is None else outcomes(selection.question)[proof.answer]
-    if answer:
-        subject = f"accepted {quote(answer)} answers"
-    else:
-        subject = "other accepted answers" if bounds > 1 else "accepted answers"
-    fault, faults = (f"differ from {labelled_by}", "differed") if labelled_by else ("are wrong", "were wrong")
-    claim = f"{subject} {fault} at most {100 * proof.max_error:g}% of the time"
-    seen = f"{proof.accepted} of {held} held rows were accepted, and {proof.wrong} of those {faults}"
-    more = None
-    if proof.threshold is not None:
-        summary = f"Certified with {1 - RISK:.0%} confidence: {claim}. At a threshold of {proof.threshold:.3f}, {seen}."
-    else:
-        if selection.split.rows_missing:
-            more = selection.split.rows_missing
-            reason = (
-                f"That takes at least {selection.rows_needed} rows besides the training rows, and not picked for being "
-                f"hard. Label at least {more} more."
-            )
-        elif proof.accepted_needed and proof.accepted:
-            more = selection.split.more_rows_to_hold(math.ceil(held * proof.accepted_needed / proof.accepted))
-            reason = f"At the first threshold tested, {seen}. At that rate, label about {more} more rows."
-        else:
-            reason = f"At the first threshold tested, {seen}. Allow more error, or label more rows."
-        summary = f"Not certified, so none is accepted: that {claim}. {reason}"
-    return Certificate(
-        answer=answer,
-        max_error=proof.max_error,
-        threshold=proof.threshold,
-        held_rows=held,
-        accepted=proof.accepted,
-        wrong=proof.wrong,
-        more_rows_needed=more,
-        summary=summary,
-    )

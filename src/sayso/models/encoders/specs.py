@@ -1,5 +1,7 @@
 """The passes over a text that give a head its features. A fitted folder stores these descriptions."""
 
+import hashlib
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -75,3 +77,9 @@ def feature_text(state: State) -> str:
     if state.images:
         raise InvalidRequestError("the state has an image, and fitted heads read only text. Remove the image.")
     return state_text(state)
+
+
+def duplicate_key(text: str) -> int:
+    """64 bits that a text shares with its copies, which may differ in case and spacing."""
+    plain = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return int.from_bytes(hashlib.sha256(plain.encode()).digest()[:8])

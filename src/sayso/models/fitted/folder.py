@@ -19,7 +19,7 @@ from sayso.errors import InvalidRequestError, first_line, quote
 from sayso.lm.readouts.logits import Calibration
 from sayso.models.encoders.specs import Stored
 from sayso.models.fitted import format_1
-from sayso.models.fitted.heads import Array, Head
+from sayso.models.fitted.heads import Array, Head, StoredArray
 from sayso.util.files import atomic_write, digest
 
 FORMAT: Final = 2
@@ -58,12 +58,13 @@ class RecordedBase(Stored):
 
 @dataclass(frozen=True)
 class Fit:
-    """`digest` covers all that was stored."""
+    """`seen` has the `duplicate_key` of each row that it was fitted on, sorted. `digest` covers all that was stored."""
 
     name: str
     base: RecordedBase
     questions: Mapping[str, Question]
     heads: Mapping[str, Head]
+    seen: Array | None
     digest: str = ""
     find_calibration: Callable[[Path], Calibration] | None = None
 
@@ -73,6 +74,7 @@ class _Manifest(Stored):
     base: RecordedBase
     questions: dict[str, Any]
     heads: dict[str, Head]
+    seen: StoredArray | None = None
     tensors: str
 
 
@@ -101,7 +103,9 @@ def check_destination(folder: Path) -> None:
 def write_folder(folder: Path, fit: Fit, report: str) -> None:
     """A reader finds the earlier fit or this one, never a mixture, wherever the writing stops."""
     questions = {key: _dump_question(question) for key, question in fit.questions.items()}
-    manifest = _Manifest(format=FORMAT, base=fit.base, questions=questions, heads=dict(fit.heads), tensors="")
+    manifest = _Manifest(
+        format=FORMAT, base=fit.base, questions=questions, heads=dict(fit.heads), seen=fit.seen, tensors=""
+    )
     tensors: dict[str, Array] = {}
     document = manifest.model_dump(mode="json", context=tensors)
     data = safetensors.numpy.save(tensors)
@@ -141,7 +145,9 @@ def _read(folder: Path) -> Fit:
     if any(len(outcomes(questions[key])) != len(head.predictor.bias) for key, head in manifest.heads.items()):
         raise ValueError("a question's answers have been edited")
     find_calibration = format_1.calibration if version == 1 else None
-    return Fit(folder.resolve().name, manifest.base, questions, manifest.heads, digest(stored), find_calibration)
+    return Fit(
+        folder.resolve().name, manifest.base, questions, manifest.heads, manifest.seen, digest(stored), find_calibration
+    )
 
 
 def _tensor_file(data: bytes) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from sayso.lm.readouts.logits import Calibration
+from sayso.models.fitted.heads import means_anything_else
 from sayso.util.files import file_digest
 
 _SAMPLED = "sampled:"
@@ -35,6 +36,12 @@ def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
     }
     specs = [_spec(source) for source in manifest["sources"]]
     heads = {key: _head(head, specs) for key, head in manifest["heads"].items()}
+    for key, head in heads.items():
+        # It took an option such as "none" for a catch-all, and so called unfamiliar text harmless.
+        guard = head["out_of_distribution"]
+        if guard and guard["catch_all"] is not None:
+            option = list(manifest["questions"][key]["criteria"])[guard["catch_all"]]
+            guard["catch_all"] = guard["catch_all"] if means_anything_else(option) else None
     return {
         "format": 2,
         "base": base,

@@ -4,6 +4,7 @@ Each class is also the form in which it is stored.
 """
 
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Final, Literal
 
@@ -25,6 +26,8 @@ Features = Mapping[Input, Vector]
 _LEAST_PROBABILITY = 1e-12
 # A switch fades in over about this much cosine, so that rounding can never make a probability jump.
 _FADE = 0.015
+# Not "none", "general" or "unknown", nor a description: they as often mean "harmless", which strange text is not.
+_ANYTHING_ELSE = re.compile(r"others?|misc(ellaneous)?|(some|any|every)thing else|out of scope|oos|off topic|fallback")
 
 
 def _load_tensor(value: Any, info: ValidationInfo) -> Any:
@@ -203,6 +206,11 @@ class Head(Stored):
         quick = self.cascade.predictor.probabilities(features)
         trust: float = self.cascade.trust(quick.max())
         return quick if trust == 1 else trust * quick + (1 - trust) * self.predictor.probabilities(features)
+
+
+def means_anything_else(option: str) -> bool:
+    """Whether an option's key alone makes it the catch-all, which collects unfamiliar text."""
+    return bool(_ANYTHING_ELSE.fullmatch(re.sub(r"[_-]", " ", option.lower())))
 
 
 def _switch(excess: float) -> float:

@@ -10,10 +10,10 @@ from sayso.core.answers import Usage
 from sayso.core.model import CheckedQuestion, CheckedQuestions, Decider, Decisions, Identity, Model, Trace
 from sayso.core.questions import outcomes
 from sayso.core.scoring import Decision
-from sayso.core.states import State
+from sayso.core.states import State, state_text
 from sayso.errors import SaysoError
 from sayso.models.encoders.batching import TEXTS_IN_FLIGHT, EncoderThread
-from sayso.models.encoders.specs import FeatureSpec, Vector, WordFeatures, feature_text
+from sayso.models.encoders.specs import FeatureSpec, Vector, WordFeatures, duplicate_key, feature_text
 from sayso.models.fitted.compatibility import check_identity, check_question, check_weights
 from sayso.models.fitted.folder import Fit
 from sayso.models.fitted.heads import READOUT, Features, Input
@@ -64,6 +64,12 @@ class FittedModel(Model):
                 check_identity(self._fit, (yield from self.base.identity()))
             yield from decider.prepare_base(decider.for_base)
         return decider
+
+    def has_seen(self, state: State) -> bool:
+        if self._fit.seen is None:
+            return False
+        key = np.uint64(duplicate_key(state_text(state)))
+        return bool(np.searchsorted(self._fit.seen, key, "right") > np.searchsorted(self._fit.seen, key))
 
     def load(self) -> None:
         self._encoders.get()
