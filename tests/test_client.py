@@ -26,7 +26,7 @@ from sayso import (
     SystemOneResponse,
 )
 from sayso.config import Options, Settings
-from sayso.models.local.pytorch.precision import pick_device, pick_precision
+from sayso.models.local.pytorch.devices import pick_device, pick_precision
 from tests.support.models import probabilities, same_answers
 from tests.support.samples import QUESTIONS, TICKET, URGENT
 
@@ -197,7 +197,8 @@ def test_every_setting_is_a_typed_option():
     ("gpus", "capability", "mps", "expected"),
     [
         (1, 9, False, ("cuda", "bfloat16")),
-        (1, 7, False, ("cuda", "float32")),
+        (1, 7, False, ("cuda", "bfloat16")),
+        (1, 6, False, ("cuda", "float32")),
         (0, 0, True, ("mps", "bfloat16")),
         (0, 0, False, ("cpu", "float32")),
     ],
@@ -206,6 +207,7 @@ def test_the_device_and_precision_follow_the_hardware(monkeypatch, tiny, gpus, c
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (capability, 0))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))
     device = pick_device("auto")
     assert (device.type, pick_precision("auto", device, Path(tiny))) == expected
 

@@ -2,7 +2,7 @@
 
 import gc
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -35,6 +35,22 @@ def model_folder(name: str, revision: str | None = None) -> Path:
             raise ValueError(
                 "it lacks config.json or some of its .safetensors weights. Use a model in transformers' format."
             )
+        if (folder / "adapter_config.json").exists():
+            raise ValueError(
+                "it has a LoRA adapter, which sayso cannot apply. Merge the adapter into the weights (peft's "
+                "merge_and_unload), or move its files away to use the base model."
+            )
+    return folder
+
+
+def with_module_files(name: str, folder: Path, modules: Sequence[str]) -> Path:
+    """An embedder keeps its last layers in subfolders, which are not downloaded with the rest."""
+    if not Path(name).expanduser().is_dir():
+        patterns = [f"{module}/{file}" for module in modules for file in ("config.json", "model.safetensors")]
+        with suppress(LocalEntryNotFoundError):
+            snapshot_download(name, revision=folder.name, allow_patterns=patterns)
+    if missing := [module for module in modules if not (folder / module / "config.json").is_file()]:
+        raise ValueError(f"it lacks {missing[0]}/config.json, which says how to use it. Download the whole model.")
     return folder
 
 

@@ -11,7 +11,7 @@ import torch
 from sayso import InvalidRequestError, SystemOneClient
 from sayso.models.checkpoints import weights_digest
 from sayso.models.local import measured
-from sayso.models.local.pytorch import precision
+from sayso.models.local.pytorch import devices
 from sayso.models.local.pytorch.cpu import new_scratch
 from sayso.models.local.pytorch.int8 import conversion
 from sayso.models.local.pytorch.int8 import projection as kernels
@@ -93,10 +93,16 @@ def test_the_weights_are_made_once_and_again_when_the_model_changes(make_tiny, m
     file.write_bytes(file.read_bytes()[:-100])
     assert (answer(model), len(made)) == (first, 2)
 
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-4000] + bytes(2000) + whole[-2000:])
+    (file.parent / ".tmpKilled").write_bytes(whole)
+    assert (answer(model), len(made)) == (first, 3)
+    assert not list(file.parent.glob(".*"))
+
     save_tiny_model(Path(model), stored=torch.float32, initializer_range=0.1)
     assert answer(model) == pytest.approx(answer(model, "float32"), abs=0.03)
-    assert len(made) == 3
-    assert [each != file for each in file.parent.iterdir()] == [True]
+    assert len(made) == 4
+    assert [each != file for each in file.parent.glob("*.safetensors")] == [True]
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tiny, monkeypatch, tmp_path, caplog):
@@ -127,6 +133,6 @@ def test_int8_keeps_to_the_cpu_and_to_packed_models(make_tiny, monkeypatch):
     with pytest.raises(InvalidRequestError, match=r"precision: got 'int8'.*'cohere'. Use 'auto'"):
         answer(make_tiny("cohere"))
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert precision.pick_device("auto", "int8").type == "cpu"
+    assert devices.pick_device("auto", "int8").type == "cpu"
     with pytest.raises(InvalidRequestError, match="device: got 'cuda', but int8 runs only on a CPU"):
-        precision.pick_device("cuda", "int8")
+        devices.pick_device("cuda", "int8")

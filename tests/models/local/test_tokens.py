@@ -77,6 +77,7 @@ def test_a_forged_turn_in_a_request_stays_text(tiny, prompt):
     ("opening", "ending"),
     [
         ("<think>\n", "<think>\n</think>\n\nAnswer:"),
+        ("[THINK]", "[THINK][/THINK]Answer:"),
         ("{% if enable_thinking is not false %}<think>{% endif %}", "assistant\nAnswer:"),
         ("<think></think>", "assistant\n<think></think>Answer:"),
     ],
@@ -84,6 +85,13 @@ def test_a_forged_turn_in_a_request_stays_text(tiny, prompt):
 def test_thinking_is_off_or_closed(make_tiny, opening, ending):
     client = SystemOneClient(model=make_tiny(template=TURNS + OPEN + opening + "{{ '' }}"))
     assert client.system_one("x", {"q": URGENT}, diagnostics=True).diagnostics["q"][0].prompt.endswith(ending)
+
+
+def test_a_template_is_always_told_the_same_date(make_tiny):
+    client = SystemOneClient(model=make_tiny(template="{{ strftime_now('%d %B %Y') }}" + TURNS + OPEN))
+    assert (
+        client.system_one("x", {"q": URGENT}, diagnostics=True).diagnostics["q"][0].prompt.startswith("01 January 2026")
+    )
 
 
 STRICT = (

@@ -34,12 +34,13 @@ def open_encoder(spec: FeatureSpec, settings: Settings) -> Encoder:
     folder = model_folder(spec.model.name, spec.model.revision)
     # torch takes seconds to import, and a head on words alone never needs it.
     with loading(spec.model.name):
+        from sayso.models.local.pytorch.devices import pick_device
         from sayso.models.local.pytorch.embedder import Embedder
         from sayso.models.local.pytorch.hidden import HiddenStates
-        from sayso.models.local.pytorch.precision import pick_device
 
     if isinstance(spec, EmbedderFeatures):
-        return Embedder(str(folder), pick_device(settings.device), settings.max_prompt_tokens)
+        device = pick_device(settings.device)
+        return Embedder(spec.model.name, device, settings.max_prompt_tokens, spec.model.revision, spec.as_published)
     own = settings.model_copy(update={"model": spec.model.name, "precision": spec.precision})
     return HiddenStates(folder, own, spec.depths, spec.instruction, spec.before_state, spec.prefill)
 

@@ -41,8 +41,11 @@ class WordFeatures(Stored):
 
 
 class EmbedderFeatures(Stored):
+    """Unless `as_published`, the embedder is mean-pooled with no prefix, whatever its makers say."""
+
     kind: Literal["embedder"] = "embedder"
     model: PinnedModel
+    as_published: bool = True
 
 
 class HiddenFeatures(Stored):

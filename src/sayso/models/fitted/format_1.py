@@ -73,7 +73,8 @@ def sampled_digest(folder: Path) -> str:
 def _spec(source: dict[str, Any]) -> dict[str, Any]:
     if "model" not in source:
         return source
-    return source | {"model": source["model"] | {"digest": _SAMPLED + source["model"]["digest"]}}
+    pooling = {"as_published": False} if source["kind"] == "embedder" else {}
+    return source | pooling | {"model": source["model"] | {"digest": _SAMPLED + source["model"]["digest"]}}
 
 
 def _head(head: dict[str, Any], specs: list[dict[str, Any]]) -> dict[str, Any]:

@@ -109,7 +109,7 @@ def resolved_precision(settings: Settings, folder: Path) -> Precision:
     if settings.precision != "auto":
         return settings.precision
     with loading(settings.model):
-        from sayso.models.local.pytorch.precision import pick_device, pick_precision
+        from sayso.models.local.pytorch.devices import pick_device, pick_precision
 
     return pick_precision("auto", pick_device(settings.device), folder)
 

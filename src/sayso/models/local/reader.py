@@ -12,7 +12,7 @@ from sayso.config import Settings
 from sayso.core.answers import Reading, Usage
 from sayso.core.model import Trace
 from sayso.core.scoring import log_sum_exp
-from sayso.errors import InvalidRequestError, located
+from sayso.errors import BackendError, InvalidRequestError, located
 from sayso.lm.reads import GeneratedText, LogitRead, Prompt, Read, Reader, ReadResult, Scores, SimilarityRead, TextRead
 from sayso.models.checkpoints import loading
 from sayso.models.local.engine.engine import Engine
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _STEP_TOKENS = {"cpu": 256, "mps": 1024, "cuda": 4096}
 _TOKENS_OF_A_SHORT_STATE = 16
+# Labels with less probability than this, all together, are not what the model was about to write.
+_LEAST_LABEL_MASS = 1e-6
 
 
 @dataclass
@@ -75,6 +77,9 @@ class Runtime:
         self.embedder = LazyResource(partial(_load_embedder, settings, loaded.device))
         self.verbalizer_tree: Callable[[str, tuple[tuple[str, ...], ...], bool], VerbalizerTree]
         self.verbalizer_tree = lru_cache(maxsize=1024)(partial(verbalizer_tree, self.encoder))
+        # The prefills after which it has been seen to answer. To look at every read would cost a product with the
+        # whole vocabulary, and what keeps a model from answering is its template, not one state.
+        self.answers_after: set[str] = set()
         self._usual_ending = lru_cache(maxsize=16)(self.encoder.usual_ending)
         step_tokens = settings.step_tokens or _STEP_TOKENS[loaded.device.type]
         self.concurrency = max(8, step_tokens // _TOKENS_OF_A_SHORT_STATE)
@@ -182,7 +187,7 @@ class LocalReader(Reader):
             tree = self._runtime.verbalizer_tree(prompt.ending, tuple(read.verbalizers.values()), read.prompt.exact)
             stem = prompt.tokens[: len(prompt.tokens) - tree.merged]
             self._runtime.encoder.check_length(len(stem) + max(map(len, tree.forks)))
-        wants_mass = self._trace.readings is not None
+        wants_mass = self._trace.readings is not None or read.prompt.prefill not in self._runtime.answers_after
         branches = {}
         for prefix, fork in tree.forks.items():
             whole_vocabulary = fork.ends_a_verbalizer or (wants_mass and not prefix)
@@ -208,8 +213,11 @@ class LocalReader(Reader):
     def _decode(self, encoded: _EncodedRead, results: dict[Tokens, BranchLogits]) -> Scores:
         keys, first = encoded.read.verbalizers, results[()]
         logits = dict(zip(keys, encoded.tree.logits(results), strict=True))
+        mass = None
+        if first.vocabulary_total is not None:
+            mass = min(1.0, math.exp(log_sum_exp(first.logits) - first.vocabulary_total))
+            self._check_label_mass(encoded.read, mass)
         if self._trace.readings is not None:
-            assert first.vocabulary_total is not None
             reading = Reading(
                 prompt=encoded.text,
                 token_ids=self._model_tokens(encoded.branches[()].tokens),
@@ -217,10 +225,18 @@ class LocalReader(Reader):
                     key: list(map(list, paths)) for key, paths in zip(keys, encoded.tree.paths, strict=True)
                 },
                 logits=logits,
-                label_mass=min(1.0, math.exp(log_sum_exp(first.logits) - first.vocabulary_total)),
+                label_mass=mass,
             )
             self._trace.readings.setdefault(encoded.read.question_id, []).append(reading)
         return logits
+
+    def _check_label_mass(self, read: LogitRead, mass: float) -> None:
+        if mass < _LEAST_LABEL_MASS and read.prompt.prefill not in self._runtime.answers_after:
+            raise BackendError(
+                f"{self._runtime.name!r} gives the answers to {read.question_id!r} next to no probability, as when a "
+                "model must think first. Use a model that can answer at once."
+            )
+        self._runtime.answers_after.add(read.prompt.prefill)
 
     def _model_tokens(self, tokens: Tokens) -> list[int]:
         return self._runtime.vision.model_tokens(tokens) if self._runtime.vision else list(tokens)

@@ -14,7 +14,9 @@ from transformers import AutoModel, AutoTokenizer
 from sayso.errors import PromptTooLongError
 from sayso.models.checkpoints import loading, model_folder
 from sayso.models.local.pytorch.cpu import ShortInputLinear, keep_freed_memory, release_helper_threads, swap_linears
+from sayso.models.local.pytorch.devices import computing, taking_turns
 from sayso.models.local.pytorch.loading import quietly
+from sayso.models.local.pytorch.pooling import Pooling, published_pooling
 from sayso.models.local.tokens.chat import refuse_huge
 
 _WINDOW_TOKENS = 256
@@ -25,16 +27,21 @@ _BATCH_TOKENS = {"cpu": 512, "mps": 4096, "cuda": 16_384}
 
 
 class Embedder:
-    """Mean-pooled, as most sentence-transformers models are. Safe to share between threads."""
+    """Safe to share between threads. Unless `as_published`, it is mean-pooled, with no prefix."""
 
-    def __init__(self, name: str, device: torch.device, max_tokens: int) -> None:
-        folder = model_folder(name)
+    def __init__(
+        self, name: str, device: torch.device, max_tokens: int, revision: str | None = None, as_published: bool = True
+    ) -> None:
+        folder = model_folder(name, revision)
         with loading(name), quietly():
+            self._pooling = published_pooling(name, revision) if as_published else Pooling()
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, split_special_tokens=True)
             model: Any = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
         if device.type == "cpu":
             swap_linears(model, ShortInputLinear)
-        self._model = model.to(device).eval()
+        with taking_turns():
+            self._model = model.to(device).eval()
+        self._tokenizer.padding_side = "right"
         keep_freed_memory()
         release_helper_threads()
         self._max_tokens = max_tokens
@@ -46,13 +53,14 @@ class Embedder:
         vectors = self._candidate_vectors(candidates)
         # What all the candidates have in common says nothing about which one fits.
         centre = vectors.mean(dim=0)
-        cosines = normalize(self._embed(self._windows(text)) - centre) @ normalize(vectors - centre).T
+        parts = self._embed(self._windows(text, self._pooling.query_prefix))
+        cosines = normalize(parts - centre) @ normalize(vectors - centre).T
         release_helper_threads()
         return cosines.amax(dim=0).tolist()
 
     def prepare(self, text: str) -> "Windows":
-        refuse_huge(text, self._max_tokens, lambda start: Windows(self._windows(start)))
-        windows = Windows(self._windows(text))
+        refuse_huge(text, self._max_tokens, lambda start: Windows(self._windows(start, self._pooling.prefix)))
+        windows = Windows(self._windows(text, self._pooling.prefix))
         if len(windows) > self._max_tokens:
             raise PromptTooLongError(len(windows), self._max_tokens, at_least=True)
         return windows
@@ -63,21 +71,28 @@ class Embedder:
         return list(_group_means(vectors, [len(text.ids) for text in prepared]).numpy())
 
     def _embed_candidates(self, candidates: Sequence[Sequence[str]]) -> Tensor:
-        vectors = self._embed([self._windows(text)[0] for texts in candidates for text in texts])
+        prefix = self._pooling.document_prefix
+        vectors = self._embed([self._windows(text, prefix)[0] for texts in candidates for text in texts])
         return _group_means(vectors, list(map(len, candidates)))
 
-    def _windows(self, text: str) -> list[list[int]]:
+    def _windows(self, text: str, prefix: str) -> list[list[int]]:
         with self._tokenizing:
             encoded = self._tokenizer(
-                [text],
+                [prefix + text],
                 truncation=True,
                 max_length=_WINDOW_TOKENS,
                 return_overflowing_tokens=True,
                 stride=_WINDOW_OVERLAP,
             )
-        return list(encoded["input_ids"])
+            first, *later = encoded["input_ids"]
+            if prefix and later:
+                alone = self._tokenizer(prefix.rstrip(), return_special_tokens_mask=True)
+                start = alone["special_tokens_mask"].index(0)
+                opening = alone["input_ids"][: start + alone["special_tokens_mask"].count(0)]
+                later = [opening + window[start:] for window in later]
+        return [first, *later]
 
-    @torch.inference_mode()
+    @computing()
     def _embed(self, windows: Sequence[list[int]]) -> Tensor:
         """Windows of like length run together, so that little is spent on padding."""
         waiting = sorted(range(len(windows)), key=lambda index: -len(windows[index]))
@@ -89,9 +104,9 @@ class Embedder:
             batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]
             inputs = self._tokenizer.pad({"input_ids": [windows[index] for index in batch]}, return_tensors="pt")
             hidden = self._model(**inputs.to(self._model.device)).last_hidden_state
-            pooled[batch] = (hidden * inputs["attention_mask"][..., None]).sum(dim=1).cpu()
+            pooled[batch] = self._pooling.pool(hidden, inputs["attention_mask"]).cpu()
             start += len(batch)
-        return normalize(pooled)
+        return normalize(self._pooling.dense(pooled))
 
 
 class Windows:

@@ -13,6 +13,7 @@ from sayso.core.states import Turn
 from sayso.lm.reads import Prompt
 from sayso.models.checkpoints import loading
 from sayso.models.local.engine.trie import Node, Tokens, shared_length
+from sayso.models.local.pytorch.devices import computing
 from sayso.models.local.pytorch.loading import load_model
 
 _STEP_TOKENS = {"cpu": 512, "mps": 1024, "cuda": 4096}
@@ -63,7 +64,7 @@ class HiddenStates:
             return Node(tokens[start:], self._opening, start)
         return Node(tokens)
 
-    @torch.inference_mode()
+    @computing()
     def _run(self, nodes: Sequence[Node]) -> list[NDArray[Any]]:
         self._layer_outputs.clear()
         self._runner.run(nodes, abandoned=lambda: False)

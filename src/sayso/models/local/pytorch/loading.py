@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,9 @@ from sayso.models.local.pytorch.cpu import (
     release_helper_threads,
     swap_linears,
 )
+from sayso.models.local.pytorch.devices import DTYPES, pick_device, pick_precision, taking_turns
 from sayso.models.local.pytorch.int8.conversion import compute_in_int8
 from sayso.models.local.pytorch.packed import PackedRunner
-from sayso.models.local.pytorch.precision import DTYPES, pick_device, pick_precision
 from sayso.models.local.pytorch.snapshot import SnapshotRunner
 from sayso.models.local.pytorch.vision import Vision
 from sayso.models.local.tokens.chat import ChatEncoder
@@ -47,7 +48,7 @@ def load_model(folder: Path, settings: Settings, depth: int | None = None) -> Lo
     device = pick_device(settings.device, settings.precision)
     precision = pick_precision(settings.precision, device, folder)
     dtype = DTYPES[precision]
-    with quietly():
+    with quietly(), taking_turns():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         packs = architectures.can_pack(config)
@@ -113,7 +114,18 @@ def _weights(auto_class: Any, folder: Path, dtype: torch.dtype) -> Any:
     )
     if report["missing_keys"]:  # transformers would fill them with random numbers.
         raise ValueError(f"its files lack the weights {quote(sorted(report['missing_keys']))}. Use a chat model.")
+    layers = {name for name, module in model.named_modules() if isinstance(module, nn.Linear | nn.Embedding)}
+    # transformers would drop them, though they change what a layer computes: the scales of FP8, or an adapter.
+    if unused := sorted(key for key in report["unexpected_keys"] if layers & set(accumulate(key.split("."), _joined))):
+        raise ValueError(
+            f"its files have the weights {quote(unused)}, which sayso cannot apply. Use a copy that is not "
+            "quantised, with any adapter merged in."
+        )
     return model.eval()
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}"
 
 
 @contextmanager

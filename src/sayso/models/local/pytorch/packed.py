@@ -12,6 +12,7 @@ from sayso.models.local.engine.work import Branch, BranchLogits, Computed
 from sayso.models.local.pytorch import architectures
 from sayso.models.local.pytorch.attention import ALIGNED_ROWS, IMPLEMENTATION, PackedStep
 from sayso.models.local.pytorch.cpu import ROW_MULTIPLE
+from sayso.models.local.pytorch.devices import computing
 from sayso.models.local.pytorch.vision import Vision
 
 # What follows attention, and treats each row by itself.
@@ -62,7 +63,7 @@ class PackedRunner:
         """From now on, the last layer's output is right only at the last token of each node."""
         self._last_layer = LastLayer(self._decoder.layers[-1])
 
-    @torch.inference_mode()
+    @computing()
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
         opening = self._opening if nodes[0].end <= self.cacheable_tokens else None
         # Rounding to int8 would blow a difference in the last bit up into one that shows, so its steps are aligned.
@@ -90,11 +91,11 @@ class PackedRunner:
             for node, last_row in zip(nodes, step.last_rows, strict=True)
         ]
 
-    @torch.inference_mode()
+    @computing()
     def split_kv_cache(self, kv_cache: Tensor, length: int) -> tuple[Tensor, Tensor]:
         return kv_cache[:, :, :, :length].clone(), kv_cache[:, :, :, length:].clone()
 
-    @torch.inference_mode()
+    @computing()
     def logits(self, outputs: Sequence[Tensor], branches: Sequence[Branch]) -> list[BranchLogits]:
         hidden = torch.stack(list(outputs))
         columns = {token: None for branch in branches for token in branch.next_tokens}

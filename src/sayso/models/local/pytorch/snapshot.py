@@ -11,6 +11,7 @@ from torch import Tensor
 from sayso.models.local.engine.trie import Node, Tokens
 from sayso.models.local.engine.work import Branch, BranchLogits, Computed
 from sayso.models.local.pytorch import architectures
+from sayso.models.local.pytorch.devices import computing
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class SnapshotRunner:
         self.bytes_per_token = architectures.bytes_per_token(config, dtype.itemsize)
         self.cacheable_tokens = architectures.cacheable_tokens(config) if self._resumes_correctly(dtype) else 0
 
-    @torch.inference_mode()
+    @computing()
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
         (node,) = nodes
         if node.parent is None:
@@ -47,7 +48,7 @@ class SnapshotRunner:
         """A recurrent state cannot be wound back, so the first part will be computed again."""
         return None, kv_cache
 
-    @torch.inference_mode()
+    @computing()
     def logits(self, outputs: Sequence[Tensor], branches: Sequence[Branch]) -> list[BranchLogits]:
         return [
             BranchLogits(
@@ -62,7 +63,7 @@ class SnapshotRunner:
         output = self._model(input_ids=torch.tensor([tokens], device=self._model.device), logits_to_keep=1, **options)
         return output.logits[0, -1].to("cpu", torch.float32, copy=True), output.get("cache")
 
-    @torch.inference_mode()
+    @computing()
     def _resumes_correctly(self, dtype: torch.dtype) -> bool:
         """Some models resume from their cache only one token at a time, and are wrong in silence for more."""
         tokens = tuple(range(10, 20))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from tokenizers import AddedToken, Tokenizer
@@ -20,7 +21,17 @@ from sayso.lm.reads import Prompt
 from sayso.models.local.engine.trie import Tokens, shared_length
 
 # How a generation prompt may end, and what takes it from there to the place of the answer.
-_THINKING_EXITS = {"<think>": "</think>\n\n", "<|start|>assistant": "<|channel|>final<|message|>"}
+_THINKING_EXITS = {
+    "<think>": "</think>\n\n",
+    "<thought>": "</thought>\n",
+    "<seed:think>": "</seed:think>",
+    "[THINK]": "[/THINK]",
+    "<|START_THINKING|>": "<|END_THINKING|>",
+    "<|start|>assistant": "<|channel|>final<|message|>",
+}
+# Some templates write today's date, which would change the prompt under stored answers and fitted heads.
+_TEMPLATE_DATE = datetime(2026, 1, 1)
+_TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 # Far more than real text averages, so a text longer than this per allowed token is worth a look before encoding.
 _CHARACTERS_PER_TOKEN = 12
 _NO_IMAGES: Mapping[str, Tokens] = {}
@@ -58,6 +69,9 @@ class ChatEncoder:
         self._wants_parts = wants_parts
         self._finds_seams = finds_seams
         self._template = tokenizer
+        self._template_text = _TODAY.sub(
+            lambda call: repr(_TEMPLATE_DATE.strftime(call[2])), tokenizer.get_chat_template()
+        )
         self._max_tokens = max_tokens
         self._secret = secrets.token_hex(8)
         self._tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -164,7 +178,7 @@ class ChatEncoder:
     def _apply_template(self, turns: Sequence[Turn]) -> str:
         messages = [self._message(turn) for turn in turns]
         options = {"tokenize": False, "add_generation_prompt": True, "enable_thinking": False}
-        return str(self._template.apply_chat_template(messages, **options))
+        return str(self._template.apply_chat_template(messages, **options, chat_template=self._template_text))
 
     def _shows_everything(self, rendered: str, turns: Sequence[Turn]) -> bool:
         position = 0

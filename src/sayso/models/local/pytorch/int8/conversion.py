@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from filelock import FileLock
 from huggingface_hub.utils.tqdm import tqdm
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -25,7 +26,7 @@ from sayso.models.local.pytorch.int8.projection import Int8Projection
 from sayso.models.local.pytorch.int8.rounding import Rounded, round_weights
 from sayso.models.local.pytorch.packed import PackedRunner
 from sayso.models.local.tokens.chat import ChatEncoder
-from sayso.util.files import atomic_write, cache_folder, digest
+from sayso.util.files import atomic_write, cache_folder, digest, remembered_file_digest
 
 # The prompt on which a model's channels are measured. It was written for this, and is in no data set.
 _TEXT = """\
@@ -71,6 +72,7 @@ ReadTensors = Callable[[Sequence[str]], list[Tensor]]
 
 # Raise it with any change to the sample, the rounding or the names.
 _RECIPE = 2
+_CHECKSUM = ".sha256"
 
 
 @dataclass(frozen=True)
@@ -166,11 +168,12 @@ class _Part(nn.Module):
 
 
 def stored_tensors(model: Path, make: Callable[[], dict[str, Tensor]]) -> ReadTensors:
-    """Each tensor can be read once. The file only saves time, so it is no fault if it is cut short or unwritable."""
+    """Each tensor can be read once. The file only saves time, so it is no fault if it is damaged or unwritable."""
     folder = cache_folder() / "int8" / digest(str(model.resolve()))[:16]
     file = folder / f"{digest(_RECIPE, weights_digest(model), tokenizer_digest(model))[:16]}.safetensors"
-    with suppress(OSError, SafetensorError), safe_open(file, "pt"):
-        return partial(_read, file)
+    with suppress(OSError):
+        if file.with_suffix(_CHECKSUM).read_bytes() == remembered_file_digest(file).encode():
+            return partial(_read, file)
     tensors = make()
     try:
         _write(file, tensors)
@@ -191,7 +194,11 @@ def _read(file: Path, names: Sequence[str]) -> list[Tensor]:
 
 def _write(file: Path, tensors: dict[str, Tensor]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # A private model stays private.
-    for outdated in set(file.parent.glob("*.safetensors")) - {file}:
-        outdated.unlink()
-    with atomic_write(file) as staged:
-        save_file(tensors, staged)
+    lock = file.with_name("writing.lock")
+    with FileLock(lock):
+        # Outdated weights, and whatever a writer that was killed has left.
+        for other in set(file.parent.iterdir()) - {file, lock}:
+            other.unlink()
+        with atomic_write(file) as staged:
+            save_file(tensors, staged)
+        file.with_suffix(_CHECKSUM).write_text(remembered_file_digest(file), "ascii")
