@@ -215,6 +215,23 @@ class Gemini(Stub):
         return super().v1_chat_completions(body)
 
 
+class GeminiThinking(Gemini):
+    """A model that always thinks, and whose least effort is low."""
+
+    def v1_chat_completions(self, body):
+        if body.get("reasoning_effort") in ("none", "minimal"):
+            raise invalid("Thinking level is not supported for this model.")
+        return super().v1_chat_completions(body)
+
+    def thinks(self, body):
+        return True
+
+
+class OpenRouter(Stub):
+    def v1_models(self, _):
+        return {"data": [{"id": name, "top_provider": {"context_length": 8192}} for name in self.models]}
+
+
 class Ollama(Stub):
     """It thinks unless told not to, and its Responses have an empty list for log-probabilities."""
 
@@ -290,7 +307,7 @@ class VLLM(OldVLLM):
 
 class SGLang(_TemplateServer):
     owner = "sglang"
-    version = "0.5.20"
+    version = "1.0.1"
 
     def grammar(self, body):
         return body.get("ebnf")
@@ -299,10 +316,14 @@ class SGLang(_TemplateServer):
         return {"version": self.version}
 
     def v1_tokenize(self, body):
+        if self.continues(body) and body.get("add_generation_prompt") is False:
+            raise invalid("continue_final_message cannot go without a generation prompt")
         return {"tokens": self.prompt_tokens(body) if "messages" in body else self.tokens(body["prompt"])}
 
     def v1_score(self, body):
         assert not body["apply_softmax"]
+        if body.get("temperature", 1) != 1:
+            raise invalid("a temperature is only for the softmax")
         prompts = [body["query"] + item for item in body["items"]]
         if "Be brief." in "".join(map(self.text_of, prompts[0])):
             self.received.pop()
@@ -311,11 +332,20 @@ class SGLang(_TemplateServer):
 
 
 class Anthropic(Stub):
+    """Its models differ in the kinds of thinking, and in the efforts, that they take."""
+
+    thinking_types = ("disabled", "enabled", "adaptive")
+    efforts = ("low", "medium", "high", "xhigh", "max")
+
     def v1_messages(self, body):
         turns = body["messages"]
         blank = any(not block.get("text", "image").strip() for turn in turns for block in turn["content"])
         budget = body.get("thinking", {}).get("budget_tokens", 0)
+        thinking, effort = body.get("thinking", {}).get("type"), body.get("output_config", {}).get("effort")
         faults = {
+            f"thinking.type.{thinking} is not supported": thinking not in (None, *self.thinking_types),
+            f"the effort {effort} is not supported": effort not in (None, *self.efforts),
+            "budget_tokens must be at least 1024": 0 < budget < 1024,
             "temperature is not supported": "temperature" in body,
             "the conversation must end with a user message": turns[-1]["role"] != "user",
             'unexpected role "system"': any(turn["role"] == "system" for turn in turns),
@@ -325,7 +355,7 @@ class Anthropic(Stub):
         }
         for message in filter(faults.get, faults):
             raise Reject(400, {"type": "error", "error": {"type": "invalid_request_error", "message": message}})
-        thinks = body.get("thinking", {}).get("type") != "disabled"
+        thinks = thinking not in ("disabled", "between_tools")
         content = [{"type": "thinking", "thinking": "Let me see.", "signature": "s"}] * thinks
         usage = {
             "input_tokens": 20,

@@ -69,6 +69,7 @@ def create_app(handler: RequestHandler, access: Access) -> ASGIApp:
             "object": "list",
             "data": [{"id": model, "object": "model", "created": int(started.timestamp()), "owned_by": "sayso"}],
             "x_fitted_questions": list(handler.client.fitted_questions),
+            "x_certified_questions": sorted(handler.client.model.certified),
         }
 
     @app.head("/health", include_in_schema=False)

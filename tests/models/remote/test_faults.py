@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import math
 import pickle
 import socket
 import subprocess
@@ -93,6 +94,42 @@ def test_the_sdk_retries_a_rate_limit(serving):
     assert stub.client().system_one(TICKET, ONE).nouls["urgent"].noul == pytest.approx(2 / 3)
 
 
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("sayso.models.remote.connection._FIRST_RETRY_SECONDS", 0)
+
+
+@pytest.mark.usefixtures("no_pauses")
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"code": 429, "message": "slow down"}},
+        {"error": {"code": "429", "message": "slow down"}},
+        {"error": {"code": 503, "message": "no provider"}},
+        {"error": "slow down", "status": 429},
+        {"choices": [{"finish_reason": "error", "message": {"content": "A"}, "error": {"code": 429}}]},
+        {"status": "failed", "error": {"code": "rate_limit_exceeded"}},
+        {"type": "error", "error": {"type": "overloaded_error"}},
+    ],
+)
+def test_a_passing_fault_inside_a_200_is_retried(serving, body):
+    faults = [body, body]
+    stub = serving(intercept=lambda _: faults.pop() if faults else None)
+    assert stub.client().system_one(TICKET, ONE).nouls["urgent"].noul == pytest.approx(2 / 3)
+    assert len(stub.calls) == 3
+
+
+@pytest.mark.usefixtures("no_pauses")
+@pytest.mark.parametrize(("status", "max_retries", "calls"), [(429, 4, 5), (429, 0, 1), (402, 4, 1)])
+def test_those_retries_end_where_the_sdks_own_would(serving, status, max_retries, calls):
+    stub = serving(intercept=lambda _: {"error": {"code": status, "message": "no"}})
+    provider = openai.OpenAI(base_url=stub.url, api_key="k", max_retries=max_retries)
+    with SystemOneClient(provider) as client, pytest.raises(ProviderError) as raised:
+        client.system_one(TICKET, ONE)
+    assert (raised.value.status_code, len(stub.calls)) == (status, calls)
+
+
+@pytest.mark.usefixtures("no_pauses")
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -145,6 +182,25 @@ def test_a_list_with_no_label_gets_one_more_try(serving):
     with pytest.raises(MalformedAnswerError, match="'Well', with no label"):
         stub.client().system_one(TICKET, ONE)
     assert ["could not be used" in json.dumps(call) for call in stub.calls] == [False, True]
+
+
+@pytest.mark.parametrize("top_token", ["<think>", "Well"])
+@pytest.mark.parametrize("method", ["logprobs", "grammar"])
+@pytest.mark.parametrize("kind", [stubs.Stub, stubs.VLLM, stubs.SGLang])
+def test_labels_with_next_to_no_probability_are_no_answer(serving, kind, method, top_token):
+    stub = serving(kind)
+    client = stub.client(method=method)
+    assert client.system_one(TICKET, ONE).nouls
+    faint = {"A": math.exp(-19), "B": math.exp(-22)}
+    stub.next_tokens = {"": {top_token: 1.0, **faint, **{f" {label}": chance for label, chance in faint.items()}}}
+    with pytest.raises(MalformedAnswerError, match="with no label"):
+        client.system_one(TICKET, ONE)
+
+
+@pytest.mark.parametrize("opener", ["<think>", "[THINK]", "<|channel|>", "<seed:think>"])
+def test_a_model_that_opens_by_thinking_is_not_read_by_its_labels(serving, opener):
+    stub = serving(next_tokens={"": {opener: 1.0, "A": math.exp(-19)}}, writes=['{"noul": 0.2}'])
+    assert stub.client().system_one(TICKET, ONE).method == "structured"
 
 
 RESPONSE_REFUSAL = {"output": [{"type": "message", "content": [{"type": "refusal", "refusal": "I cannot"}]}]}

@@ -12,7 +12,10 @@ import anthropic
 import openai
 import pytest
 
-from sayso import PromptTooLongError, ReasoningConfig, SystemOneClient
+from sayso import MalformedAnswerError, PromptTooLongError, ReasoningConfig, SystemOneClient
+from sayso.core.states import Turn
+from sayso.lm.reads import LogitRead, Prompt
+from sayso.models.remote.model import read_logits
 from sayso.util import tasks
 from tests.support.models import SMOL, probabilities
 from tests.support.samples import QUESTIONS, TEAM, TICKET
@@ -85,6 +88,21 @@ def test_forty_options_get_the_servers_own_probabilities(llama_cpp):
     assert response.choices["number"].probabilities == pytest.approx(
         {key: chance / total for key, chance in expected.items()}, rel=0.05
     )
+
+
+@pytest.mark.parametrize("wants_mass", [False, True])
+def test_labels_that_only_the_bias_lifts_are_no_answer(llama_cpp, wants_mass):
+    counting = Prompt((Turn("user", "Count to ten."),), "one two three four five six seven eight nine")
+
+    def logits(*labels):
+        read = LogitRead("q", counting, {label: (label,) for label in labels})
+        return tasks.wait(client.model.loop.submit(lambda: read_logits(client.model.capabilities, read, wants_mass)))
+
+    with SystemOneClient(base_url=llama_cpp) as client:
+        tasks.run(client.model.connect())
+        assert logits(" ten", " Q").missing == ()
+        with pytest.raises(MalformedAnswerError, match="with no label"):
+            logits(" Z", " Q")
 
 
 def test_two_step(llama_cpp):

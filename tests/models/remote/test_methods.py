@@ -210,12 +210,28 @@ def test_exact_scores_reach_labels_that_no_list_holds(serving, kind):
     assert [probabilities[f"option {number}"] for number in (1, 4, 29)] == pytest.approx([5 / 9, 3 / 9, 1 / 9])
 
 
-@pytest.mark.parametrize(("kind", "script"), [(stubs.OldVLLM, {}), (stubs.SGLang, {"version": "0.5.16"})])
+FRAGILE_SGLANG = ["0.5.14", "0.5.15.post1", "0.5.18", "0.5.20", "0.5.23", "0.0.0.dev1", None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "script"), [(stubs.OldVLLM, {}), *((stubs.SGLang, {"version": each}) for each in FRAGILE_SGLANG)]
+)
 def test_a_release_that_cannot_score_tokens_gives_its_list(serving, kind, script):
     stub = serving(kind, most_listed=1, **script)
     assert stub.client().system_one(TICKET, ONE).choices["team"].missing_labels == ("technical",)
     assert len(stub.calls) == 1
     assert not any(each.path == "/v1/score" for each in stub.received)
+
+
+def test_sglang_scores_with_the_callers_adapter_or_not_at_all(serving):
+    extra_body = {"lora_path": "tickets", "priority": 3, "temperature": 0.5}
+    new, old, plain = (serving(stubs.SGLang, version=version) for version in ("1.0.1", "0.5.13", "0.5.13"))
+    for stub in (new, old):
+        stub.client(extra_body=extra_body).system_one(TICKET, ONE)
+    plain.client().system_one(TICKET, ONE)
+    assert [stub.received[-1].path for stub in (new, old, plain)] == ["/v1/score", "/v1/chat/completions", "/v1/score"]
+    assert new.calls[0].items() >= {"model": "toy:tickets", "lora_path": "tickets", "priority": 3}.items()
+    assert old.calls[0]["lora_path"] == "tickets"
 
 
 @pytest.mark.parametrize(("kind", "field"), [(stubs.VLLM, "structured_outputs"), (stubs.SGLang, "ebnf")])
@@ -355,6 +371,49 @@ def test_native_reasoning_takes_one_call(serving, kind, api, config, sent):
     assert (response.reasoning, response.usage.reasoning_tokens) == ({"team": "Let me see."}, 6)
 
 
+ALWAYS_THINKS = {"thinking_types": ("adaptive",)}
+ONLY_BUDGETS = {"thinking_types": ("disabled", "enabled"), "efforts": ()}
+
+
+@pytest.mark.parametrize(
+    ("script", "reasoning", "expected"),
+    [
+        ({}, None, ("disabled", None, None)),
+        ({"thinking_types": ("between_tools", "adaptive")}, None, ("between_tools", None, None)),
+        (ALWAYS_THINKS, None, (None, None, "low")),
+        (ALWAYS_THINKS, {"effort": "minimal"}, ("adaptive", None, "low")),
+        (ALWAYS_THINKS, {"budget_tokens": 500}, ("adaptive", None, "low")),
+        (ALWAYS_THINKS, {"budget_tokens": 8000}, ("adaptive", None, "medium")),
+        ({"efforts": ("low", "medium", "high")}, {"effort": "xhigh"}, ("adaptive", None, "high")),
+        (ONLY_BUDGETS, {}, ("enabled", 4096, None)),
+        (ONLY_BUDGETS, {"effort": "minimal"}, ("enabled", 1024, None)),
+        (ONLY_BUDGETS, {"budget_tokens": 500, "effort": "high"}, ("enabled", 1024, None)),
+    ],
+)
+def test_anthropic_thinks_as_near_to_what_was_asked_as_the_model_allows(serving, script, reasoning, expected):
+    stub = serving(stubs.Anthropic, writes=[STATED], **script)
+    stub.client(api="messages", reasoning=reasoning).system_one(TICKET, ONE)
+    (call,) = stub.calls
+    thinking, output = call.get("thinking", {}), call["output_config"]
+    assert (thinking.get("type"), thinking.get("budget_tokens"), output.get("effort")) == expected
+    assert "format" in output
+
+
+@pytest.mark.parametrize(
+    ("kind", "api", "reasoning", "sent"),
+    [
+        (stubs.OpenAIReasoning, None, None, {"reasoning_effort": "minimal"}),
+        (stubs.OpenAIReasoning, "responses", None, {"reasoning": {"effort": "minimal"}}),
+        (stubs.GeminiThinking, None, None, {"reasoning_effort": "low"}),
+        (stubs.GeminiThinking, None, {"effort": "minimal"}, {"reasoning_effort": "low"}),
+    ],
+)
+def test_a_model_that_cannot_stop_thinking_thinks_as_little_as_it_can(serving, kind, api, reasoning, sent):
+    stub = serving(kind, writes=[STATED])
+    stub.client(api=api, reasoning=reasoning).system_one(TICKET, ONE)
+    assert stub.calls[0].items() >= sent.items()
+
+
 @pytest.mark.parametrize("kind", [stubs.OpenAIOptionalReasoning, stubs.VLLM])
 def test_labels_are_scored_after_native_reasoning(serving, kind):
     stub = serving(kind, writes=["A"])
@@ -371,8 +430,9 @@ def test_only_a_model_that_cannot_stop_thinking_gets_more_than_its_budget(servin
     assert stub.calls[0].get("max_tokens", stub.calls[0].get("max_completion_tokens")) == limit
 
 
-def test_thinking_left_in_the_text_is_not_the_answer(serving):
-    stub = serving(writes=['<think>Is it {"noul": 0}?</think>\n{"noul": 1}'])
+@pytest.mark.parametrize(("opening", "closing"), [("<think>", "</think>"), ("[THINK]", "[/THINK]")])
+def test_thinking_left_in_the_text_is_not_the_answer(serving, opening, closing):
+    stub = serving(writes=[opening + 'Is it {"noul": 0}?' + closing + '\n{"noul": 1}'])
     response = stub.client(method="structured").system_one(TICKET, {"urgent": URGENT})
     assert (response.nouls["urgent"].noul, response.reasoning) == (1, {"urgent": 'Is it {"noul": 0}?'})
 
@@ -407,7 +467,7 @@ def test_a_choice_of_one_costs_no_call(serving):
 PASSED = {
     "team": {"type": "choice", "choice": "billing", "probabilities": {"technical": 0.3, "billing": 0.7}},
     "anger": {"type": "score", "probabilities": {"0": 0.1, "1": 0.2, "2": 0.7}},
-    "urgent": {"type": "noul", "noul": 0.9, "x_missing_labels": ["false"]},
+    "urgent": {"type": "noul", "noul": 0.9, "x_missing_labels": ["false"], "x_accepted": False},
 }
 
 
@@ -420,6 +480,7 @@ def test_passthrough_sends_all_the_questions_at_once(serving):
     assert (response.scores["anger"].score, response.nouls["urgent"].noul) == pytest.approx((1.6, 0.9))
     assert (response.method, response.usage.input_tokens) == ("systemone", 90)
     assert response.nouls["urgent"].missing_labels == ("false",)
+    assert [answer.accepted for answer in response.answers.values()] == [None, None, False]
 
 
 def test_passthrough_does_not_drop_examples_in_silence(serving):

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import inspect
 import os
+import random
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,6 +26,12 @@ _ACCOUNT_HEADERS = {"openai-organization", "openai-project", "x-api-key"}
 _SECRET_NAME = re.compile(r"auth|key|token|secret|sig|cookie", re.IGNORECASE)
 _LONGEST_MESSAGE = 300
 _TOO_LONG = re.compile(r"context.(length|window)|prompt is too long|max_tokens_exceeded", re.IGNORECASE)
+# The statuses that OpenAI's and Anthropic's names for passing faults stand for.
+_NAMED_STATUSES = {"rate_limit_exceeded": 429, "rate_limit_error": 429, "server_error": 500, "overloaded_error": 529}
+_FIRST_RETRY_SECONDS = 0.5
+_LONGEST_RETRY_SECONDS = 8
+
+Body = Mapping[str, Any] | Callable[[], Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -44,11 +51,14 @@ class Provider:
     def headers_variable(self) -> str:
         return f"{self.package.upper()}_CUSTOM_HEADERS"
 
+    def hosts(self, base_url: str) -> bool:
+        url = urlsplit(base_url)
+        return url.scheme == "https" and f".{url.hostname}".endswith(f".{self.domain}")
+
     def may_have_key(self, base_url: str) -> bool:
         """Whether the keys in `key_variables` are meant for this URL."""
         url, named = urlsplit(base_url), urlsplit(os.environ.get(self.url_variable, ""))
-        is_own = url.scheme == "https" and f".{url.hostname}".endswith(f".{self.domain}")
-        return is_own or (url.scheme, url.netloc) == (named.scheme, named.netloc)
+        return self.hosts(base_url) or (url.scheme, url.netloc) == (named.scheme, named.netloc)
 
     def keys(self) -> list[str]:
         return [key for variable in self.key_variables if (key := os.environ.get(variable))]
@@ -179,10 +189,13 @@ class Connection:
         return self.sdk.address.removesuffix("/v1")
 
     async def get(self, path: str) -> dict[str, Any]:
-        return await self._call(self.sdk.client.get, path)
+        async with self._slots:
+            return await self._call(self.sdk.client.get, path)
 
-    async def post(self, path: str, body: Mapping[str, Any]) -> dict[str, Any]:
-        return await self._call(self.sdk.client.post, path, body=body)
+    async def post(self, path: str, body: Body) -> dict[str, Any]:
+        """A function makes its body only when the call's turn comes, so a call that waits costs nothing."""
+        async with self._slots:
+            return await self._call(self.sdk.client.post, path, body=body() if callable(body) else body)
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -202,15 +215,26 @@ class Connection:
     async def _call(self, method: Callable[..., Any], path: str, **arguments: object) -> dict[str, Any]:
         call = partial(method, path, cast_to=object, options=dict(self._options), **arguments)
         try:
-            async with self._slots:
-                body = await self._run(call)
+            body = await self._run_with_retries(call)
         except Exception as error:  # The SDKs let through errors of decoding, and of the caller's own hooks.
             failure = self._explain(error)
         else:
-            if isinstance(body, dict) and not body.get("error") and body.get("object") != "error":
+            if isinstance(body, dict) and _embedded_error(body) is None:
                 return body
-            failure = self._refusal(body, _embedded_status(body))
+            error_body = _embedded_error(body) or body
+            failure = self._refusal(error_body, _status_of(error_body))
         raise failure  # Outside the handler: the SDK's error holds the request, and with it the key.
+
+    async def _run_with_retries(self, call: partial[Any]) -> object:
+        """The SDK retries by a response's status, and so misses a passing fault that is reported inside a 200."""
+        for attempt in range(self.sdk.client.max_retries):
+            body = await self._run(call)
+            status = _status_of(_embedded_error(body))
+            if status not in (408, 409, 429) and status < 500:
+                return body
+            pause = min(_FIRST_RETRY_SECONDS * 2**attempt, _LONGEST_RETRY_SECONDS)
+            await asyncio.sleep(pause * random.uniform(0.75, 1))
+        return await self._run(call)
 
     async def _run(self, call: partial[Any]) -> object:
         if not self._is_async:
@@ -262,8 +286,24 @@ def _message(body: Any) -> str:
     return as_text(body or "")
 
 
-def _embedded_status(body: object) -> int:
+def _embedded_error(body: object) -> object:
+    """The error inside a 200, if any. OpenRouter puts it in the choice if the provider had begun to answer."""
     match body:
-        case {"error": {"code": int(status)}} | {"code": int(status)}:
-            return status
+        case {"error": dict(error)} if error:
+            return error
+        case {"choices": [{"error": error}, *_]} if error:
+            return error
+        case dict() if body.get("error") or body.get("object") == "error":
+            return body
+    return None
+
+
+def _status_of(error: object) -> int:
+    """200 if the error does not say."""
+    fields = error if isinstance(error, dict) else {}
+    for value in (str(fields.get(name)) for name in ("code", "status", "type")):
+        if re.fullmatch("[45][0-9][0-9]", value):
+            return int(value)
+        if value in _NAMED_STATUSES:
+            return _NAMED_STATUSES[value]
     return 200

@@ -6,8 +6,8 @@ import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from sayso.core.answers import Usage
@@ -22,8 +22,10 @@ _UNMEASURED = -9000
 _ROUNDING = 1e-3
 # float32's resolution: a smaller remainder is rounding.
 _LEAST_REMAINDER = 1e-7
-# Enough to lift any token above the whole vocabulary, and small enough to leave float32 five decimals.
-_BIAS = 100
+# Labels with less probability than this, all together, are not what the model was about to write.
+_LEAST_MASS = 1e-4
+# Enough to lift a label above the whole vocabulary, and small enough that the rest does not round to zero in float32.
+_BIAS = 60
 _AFTER_BIAS_ONLY: dict[str, Any] = {
     "post_sampling_probs": True,
     "samplers": ["temperature"],
@@ -32,8 +34,10 @@ _AFTER_BIAS_ONLY: dict[str, Any] = {
     "mirostat": 0,
 }
 _MOST_VLLM_TOKENS = 128
-# These releases crash when scoring is mixed with ordinary traffic.
-_FRAGILE_SGLANG = re.compile(r"0\.5\.1[4-7]\b")
+# From the first of these releases until the second, SGLang crashes when scoring is mixed with ordinary traffic.
+# Before the second, scoring also ignores a LoRA adapter.
+_FIRST_FRAGILE_SGLANG = (0, 5, 14)
+_MENDED_SGLANG = (1, 0, 1)
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class VerbalizerLogits:
 
 
 def read_top_logprobs(read: LogitRead, positions: Sequence[Position]) -> VerbalizerLogits | None:
-    """None if no label is listed. A label of two letters may be split over the first two positions."""
+    """None if the labels have next to no probability. A label of two letters may be split over two positions."""
     tidy = (lambda text: text) if read.prompt.exact else str.strip
     owners = {tidy(spelling): key for key, spellings in read.verbalizers.items() for spelling in spellings}
     measured: dict[str, float] = defaultdict(float)
@@ -65,7 +69,7 @@ def read_top_logprobs(read: LogitRead, positions: Sequence[Position]) -> Verbali
             begun[start] -= reached * probability
             if (text := start + token.rstrip()) in owners:
                 measured[owners[text]] += reached * probability
-    if not measured:
+    if not measured or math.fsum([*measured.values(), *begun.values()]) < _LEAST_MASS:
         return None
     missing = [key for key in read.verbalizers if key not in measured]
     # A missing label gets an equal share of what is left, but cannot beat the last token that was listed.
@@ -100,7 +104,10 @@ class TokenScorer(ABC):
     async def logprobs(
         self, endpoint: Endpoint, prompt: Prompt, tokens: Sequence[int], absolute: bool
     ) -> dict[int, float]:
-        """For each of `tokens` after `prompt`. Unless `absolute`, all may be off by one constant."""
+        """For each of `tokens` after `prompt`. Unless `absolute`, all may be too high by one constant.
+
+        Even then, none is above its odds against the likeliest token of all.
+        """
 
     async def is_safe(self, endpoint: Endpoint) -> bool:
         return True
@@ -117,12 +124,15 @@ class LlamaCppScorer(TokenScorer):
     ) -> dict[int, float]:
         bias = {"logit_bias": [[token, _BIAS] for token in tokens]}
         position = await self._first_position(
-            endpoint, CompletionRequest(prompt, 1, top=len(tokens), fields=bias | _AFTER_BIAS_ONLY)
+            endpoint, CompletionRequest(prompt, 1, top=len(tokens) + 1, fields=bias | _AFTER_BIAS_ONLY)
         )
         listed = {entry["id"]: entry["prob"] for entry in position["top_probs"]}
         if listed.keys().isdisjoint(tokens):
             raise LookupError("the bias had no effect")
-        shares = {token: _log(listed.get(token, 0.0)) for token in tokens}  # It leaves out what rounds to zero.
+        # The one more that is listed is the likeliest of the other tokens, which shows what the labels are up against.
+        unbiased = {token: _log(share) - _BIAS * (token in tokens) for token, share in listed.items()}
+        total = log_sum_exp(list(unbiased.values()))
+        shares = {token: unbiased.get(token, -math.inf) - total for token in tokens}  # It omits what rounds to zero.
         if not absolute:
             return shares
         # The bias hides the scale. Asked in the usual way, it gives the chosen token's value from before the bias.
@@ -156,20 +166,35 @@ class SglangScorer(TokenScorer):
     async def logprobs(
         self, endpoint: Endpoint, prompt: Prompt, tokens: Sequence[int], absolute: bool
     ) -> dict[int, float]:
-        *query, last = (
-            await endpoint.connection.post("/tokenize", endpoint.body(CompletionRequest(prompt, 1, top=1)))
-        )["tokens"]
-        body = {"query": query, "items": [[last]], "label_token_ids": tokens, "apply_softmax": False}
-        scored = await endpoint.connection.post("/score", {"model": endpoint.name, **body})
-        details = (scored.get("usage") or {}).get("prompt_tokens_details") or {}
-        endpoint.spent.append(Usage(input_tokens=len(query) + 1, cached_tokens=details.get("cached_tokens") or 0))
+        call = CompletionRequest(prompt, 1, top=1)
+        *query, last = (await endpoint.connection.post("/tokenize", partial(endpoint.body, call)))["tokens"]
+        adapter = endpoint.extra_body.get("lora_path")
+        body = {
+            **{name: value for name, value in endpoint.extra_body.items() if name != "temperature"},  # It rejects one.
+            # This route finds an adapter only in the model's name.
+            "model": f"{endpoint.name}:{adapter}" if adapter and ":" not in endpoint.name else endpoint.name,
+            "query": query,
+            "items": [[last]],
+            "label_token_ids": tokens,
+            "apply_softmax": False,
+        }
+        scored = await endpoint.connection.post("/score", body)
+        counts = scored.get("usage") or {}
+        cached = (counts.get("prompt_tokens_details") or {}).get("cached_tokens")
+        usage = Usage(input_tokens=counts.get("prompt_tokens") or len(query) + 1, cached_tokens=cached or 0)
+        endpoint.spent.append(usage)
+        await endpoint.refuse_if_cut(call, usage)
         return dict(zip(tokens, map(_log, scored["scores"][0]), strict=True))
 
     async def is_safe(self, endpoint: Endpoint) -> bool:
-        with suppress(ProviderError):
+        try:
             about = await endpoint.connection.get(f"{endpoint.connection.root}/server_info")
-            return not _FRAGILE_SGLANG.match(str(about.get("version")))
-        return False
+        except ProviderError:
+            return False
+        version = tuple(map(int, re.findall(r"\d+", str(about.get("version")))[:3]))
+        may_have_adapter = "lora_path" in endpoint.extra_body or ":" in endpoint.name
+        # A build from source calls itself 0.0.0, and may be of any age.
+        return version >= _MENDED_SGLANG or ((0, 1) < version < _FIRST_FRAGILE_SGLANG and not may_have_adapter)
 
 
 SCORERS: dict[str, TokenScorer] = {
@@ -209,7 +234,7 @@ class ExactScorer:
         self._tokenizing = asyncio.Lock()
 
     async def score(self, endpoint: Endpoint, read: LogitRead, wants_mass: bool) -> VerbalizerLogits | None:
-        """None where these labels, or this prompt, cannot be scored in this way."""
+        """None where these labels, or this prompt, cannot be scored in this way, or have next to no probability."""
         if read.prompt.images and not self._scorer.takes_images:
             return None
         with endpoint.connection.reading():
@@ -230,8 +255,10 @@ class ExactScorer:
             for key, spelt in paths.items()
         }
         total = log_sum_exp(list(logits.values()))
+        if total < math.log(_LEAST_MASS):
+            return None
         return VerbalizerLogits(
-            logits if total == -math.inf else {key: max(logit, total + _LOWEST) for key, logit in logits.items()},
+            {key: max(logit, total + _LOWEST) for key, logit in logits.items()},
             mass=min(1.0, math.exp(total)) if wants_mass else None,
             token_ids={key: [[step.token for step in path] for path in spelt] for key, spelt in paths.items()},
         )

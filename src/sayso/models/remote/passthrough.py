@@ -33,6 +33,9 @@ class PassthroughModel(ServedModel):
                 raise InvalidRequestError("with api 'systemone', the server decides this. Leave it out.", (name,))
         super().__init__(settings, sdk_client)
 
+    async def probe(self, listing: Listing) -> None:
+        self.certified = listing.certified
+
     def identity(self) -> Task[Identity]:
         listing = yield from self.connect()
         return Identity(listing.weights, options=self.served_options("systemone", has_prefill=False))
@@ -105,6 +108,8 @@ def _decision(question: Question, answer: Any, connection: Connection) -> Decisi
             scale = 1 if math.isclose(total, 1) else total
             estimated = answer.get("x_missing_labels")
             missing = tuple(map(str, estimated)) if isinstance(estimated, list) else ()
-            return Decision([stated[key] / scale for key in keys], missing_labels=missing)
+            accepted = answer.get("x_accepted")
+            probabilities = [stated[key] / scale for key in keys]
+            return Decision(probabilities, accepted if isinstance(accepted, bool) else None, missing)
     shown = "no answer" if answer is None else f"the answer {quote(connection.sdk.redact(str(answer)))}"
     return ProviderError(f"{connection.sdk.address} sent {shown}, where the probabilities of {quote(keys)} belong.")

@@ -3,13 +3,14 @@
 A fixed prompt makes a rejection mean one thing, so no error's wording is read, and no later answer changes the method.
 """
 
+import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import PurePath
 from typing import Any
 
-from sayso.config import LOGIT_METHODS, Method, Settings
+from sayso.config import LOGIT_METHODS, Method, ReasoningConfig, Settings
 from sayso.core.states import Turn
 from sayso.errors import InvalidRequestError, ProviderError, quote, suggest
 from sayso.lm.prompts.json_answers import object_schema
@@ -18,30 +19,40 @@ from sayso.models.remote.apis.base import (
     BY_OWNER,
     LLAMA_CPP,
     OTHER,
+    SGLANG,
     ApiFormat,
     Completion,
     CompletionRequest,
+    Fields,
     ServerKind,
 )
 from sayso.models.remote.connection import OPENAI, Connection
 from sayso.models.remote.endpoint import Endpoint
 from sayso.models.remote.logits import SCORERS, ExactScorer
+from sayso.models.remote.truncation import ContextCheck, PaddingCheck, find_ollama
 
 MOST_LISTED = 20
 
 _PROBE = Prompt((Turn("system", "Be brief."), Turn("user", "Reply with the letter A, or with it in JSON.")), "")
 _REJECTED = (400, 422, 501)
 _FEWER_LISTED = 5
-_THINKING_OPENERS = ("<think>", "<|channel|>")
+_THINKING_OPENER = re.compile(r"\s*[<\[][\w|:]*(think|thought|channel)", re.IGNORECASE)
+# Unless told not to, OpenRouter cuts the middle out of a prompt that is too long for a model with a small context.
+_NO_COMPRESSION = {"plugins": [{"id": "context-compression", "enabled": False}]}
 
 
 @dataclass(frozen=True)
 class Listing:
-    """What the server says of the model. `weights` tells apart, where it can, models served under one name."""
+    """What the server says of the model. `weights` tells apart, where it can, models served under one name.
+
+    `fields` belong in every call to it. `certified` has the ids of the questions that sayso's own server certifies.
+    """
 
     name: str
     owner: str
     weights: str
+    fields: Fields = field(default_factory=dict)
+    certified: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -55,10 +66,12 @@ class Capabilities:
 
 async def find_listing(connection: Connection, wanted: str | None) -> Listing:
     entries: list[dict[str, Any]] = []
+    certified: tuple[str, ...] = ()
     try:
         listed = await connection.get("/models" if connection.sdk.provider is OPENAI else "/v1/models")
         with connection.reading():
             entries = [{"id": each.get("name"), **each} for each in listed.get("data") or listed.get("models") or ()]
+            certified = tuple(listed.get("x_certified_questions", ()))
     except ProviderError as error:
         # The list is optional, and a key may lack the right to it.
         if wanted is None or error.status_code is None or error.status_code == 429 or error.status_code > 501:
@@ -75,12 +88,25 @@ async def find_listing(connection: Connection, wanted: str | None) -> Listing:
     if BY_OWNER.get(str(entry.get("owned_by"))) is LLAMA_CPP:
         with suppress(ProviderError):  # An alias hides the file's name, which is all that sets a fine-tune apart.
             weights.append(PurePath(str((await connection.get(f"{connection.root}/props")).get("model_path"))).name)
-    return Listing(name, str(entry.get("owned_by")), " ".join(str(each) for each in weights if each))
+    is_openrouter = any("top_provider" in each for each in entries)
+    return Listing(
+        name,
+        owner=str(entry.get("owned_by")),
+        weights=" ".join(str(each) for each in weights if each),
+        fields=_NO_COMPRESSION if is_openrouter else {},
+        certified=certified,
+    )
 
 
 async def probe(connection: Connection, api_format: ApiFormat, listing: Listing, settings: Settings) -> Capabilities:
     server = BY_OWNER.get(listing.owner, OTHER)
-    endpoint, plain = await _first_accepted(connection, api_format, listing.name, server, settings)
+    extra_body = {**listing.fields, **settings.extra_body}
+    endpoint, plain = await _first_accepted(connection, api_format, listing.name, server, extra_body)
+    endpoint = replace(
+        endpoint,
+        thinking=await _accepted_thinking(endpoint, settings.reasoning),
+        context_check=await _context_check(endpoint),
+    )
     if settings.method in LOGIT_METHODS or settings.method == "auto":
         if most_listed := await _most_listed(endpoint):
             capabilities = Capabilities(
@@ -98,11 +124,11 @@ async def probe(connection: Connection, api_format: ApiFormat, listing: Listing,
 
 
 async def _first_accepted(
-    connection: Connection, api_format: ApiFormat, name: str, server: ServerKind, settings: Settings
+    connection: Connection, api_format: ApiFormat, name: str, server: ServerKind, extra_body: Fields
 ) -> tuple[Endpoint, Completion]:
     rejections = []
     for takes_system, decoding in product((True, False), api_format.decoding_options(server)):
-        endpoint = Endpoint(connection, name, api_format, server, settings.extra_body, decoding, takes_system)
+        endpoint = Endpoint(connection, name, api_format, server, extra_body, decoding, takes_system)
         try:
             reply = await endpoint.ask(CompletionRequest(_PROBE, 1))
         except ProviderError as error:
@@ -111,8 +137,39 @@ async def _first_accepted(
             rejections.append(error)
         else:
             thinks = decoding.thinks or _thought(reply) or (reply.truncated and not reply.text)
-            return replace(endpoint, decoding=replace(decoding, thinks=thinks)), reply
+            endpoint = replace(endpoint, decoding=replace(decoding, thinks=thinks))
+            # An empty reply alone is no proof. If thinking is off after all, an effort would switch it on.
+            if thinks and (rejections or _thought(reply)):
+                return await _at_least_effort(endpoint) or (endpoint, reply)
+            return endpoint, reply
     raise rejections[0]
+
+
+async def _at_least_effort(endpoint: Endpoint) -> tuple[Endpoint, Completion] | None:
+    for effort in endpoint.api_format.low_efforts:
+        decoding = replace(endpoint.decoding, fields={**endpoint.decoding.fields, **effort})
+        if reply := await _attempt(candidate := replace(endpoint, decoding=decoding), CompletionRequest(_PROBE, 1)):
+            return candidate, reply
+    return None
+
+
+async def _accepted_thinking(endpoint: Endpoint, asked: ReasoningConfig | None) -> ReasoningConfig | None:
+    """None leaves the caller's own, for the server to accept, or to say what is wrong with it."""
+    if asked is None or (asked.mode == "two_step" and not asked.effort):
+        return None
+    options = endpoint.api_format.thinking_options(asked)
+    for option in options if options != [asked] else ():
+        if await _attempt(endpoint, CompletionRequest(_PROBE, 1, thinking=option)):
+            return option
+    return None
+
+
+async def _context_check(endpoint: Endpoint) -> ContextCheck | None:
+    """None for the servers that refuse too long a prompt. SGLang has a flag that makes it cut one instead."""
+    sdk = endpoint.connection.sdk
+    if endpoint.server not in (OTHER, SGLANG) or sdk.provider.hosts(sdk.address):
+        return None
+    return await find_ollama(endpoint.connection, endpoint.name) or PaddingCheck(sdk.address)
 
 
 async def _most_listed(endpoint: Endpoint) -> int:
@@ -181,4 +238,4 @@ async def _attempt(endpoint: Endpoint, call: CompletionRequest) -> Completion | 
 
 def _thought(reply: Completion) -> bool:
     opening = reply.positions[0].token if reply.positions else reply.text
-    return bool(reply.thinking or reply.usage.reasoning_tokens or opening.strip().startswith(_THINKING_OPENERS))
+    return bool(reply.thinking or reply.usage.reasoning_tokens or _THINKING_OPENER.match(opening))

@@ -26,10 +26,12 @@ class ServerKind:
 
 
 _OFF, _ON = ({"chat_template_kwargs": {"enable_thinking": thinks}} for thinks in (False, True))
-_CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}
+_CONTINUE = {"continue_final_message": True}
+# vLLM needs the second field. SGLang's /tokenize rejects it beside the first.
+_CONTINUE_ONLY = _CONTINUE | {"add_generation_prompt": False}
 
 LLAMA_CPP = ServerKind("llama.cpp", _OFF, _ON)
-VLLM = ServerKind("vLLM", _OFF, _ON, _CONTINUE, lambda grammar: {"structured_outputs": {"grammar": grammar}})
+VLLM = ServerKind("vLLM", _OFF, _ON, _CONTINUE_ONLY, lambda grammar: {"structured_outputs": {"grammar": grammar}})
 SGLANG = ServerKind("SGLang", _OFF, _ON, _CONTINUE, lambda grammar: {"ebnf": grammar})
 OTHER = ServerKind("other", {"reasoning_effort": "none"})
 
@@ -93,9 +95,14 @@ class ApiFormat(Protocol):
     has_logprobs: bool
     has_prefill: bool
     schema_supports: Sequence[SchemaSupport]
+    low_efforts: Sequence[Fields]
+    """For a model that cannot stop thinking, the ways of asking it to think little. The least is first."""
 
     def decoding_options(self, server: ServerKind) -> Sequence[DecodingOptions]:
         """Best first."""
+
+    def thinking_options(self, asked: ReasoningConfig) -> Sequence[ReasoningConfig]:
+        """What to ask of models that differ in how they are told to think. The nearest to `asked` is first."""
 
     def body(self, call: CompletionRequest, server: ServerKind, schema_support: SchemaSupport) -> dict[str, Any]:
         """All but the model's name and the decoding options."""

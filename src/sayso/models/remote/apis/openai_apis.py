@@ -8,6 +8,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionMessage
 from openai.types.responses import Response
 from pydantic import TypeAdapter
 
+from sayso.config import ReasoningConfig
 from sayso.core.images import Image, RichText
 from sayso.core.states import Turn
 from sayso.models.remote.apis.base import (
@@ -15,6 +16,7 @@ from sayso.models.remote.apis.base import (
     Completion,
     CompletionRequest,
     DecodingOptions,
+    Fields,
     Position,
     SchemaSupport,
     ServerKind,
@@ -24,6 +26,11 @@ from sayso.models.remote.apis.base import (
 
 # The SDK checks no reply, and later code relies on these.
 _LISTED = TypeAdapter(list[tuple[str, float]])
+_LOW_EFFORTS = ("minimal", "low")
+
+
+def _thinking_options(asked: ReasoningConfig) -> Sequence[ReasoningConfig]:
+    return [asked, asked.model_copy(update={"effort": "low"})] if asked.effort == "minimal" else [asked]
 
 
 class ChatFormat:
@@ -31,6 +38,8 @@ class ChatFormat:
     has_logprobs = True
     has_prefill = True
     schema_supports: Sequence[SchemaSupport] = ("strict", "object")
+    low_efforts: Sequence[Fields] = tuple({"reasoning_effort": effort} for effort in _LOW_EFFORTS)
+    thinking_options = staticmethod(_thinking_options)
 
     def decoding_options(self, server: ServerKind) -> Sequence[DecodingOptions]:
         greedy = {"temperature": 0}
@@ -106,6 +115,8 @@ class ResponsesFormat:
     has_logprobs = True
     has_prefill = False
     schema_supports: Sequence[SchemaSupport] = ("strict", "object")
+    low_efforts: Sequence[Fields] = tuple({"reasoning": {"effort": effort}} for effort in _LOW_EFFORTS)
+    thinking_options = staticmethod(_thinking_options)
 
     def decoding_options(self, server: ServerKind) -> Sequence[DecodingOptions]:
         off = {"reasoning": {"effort": "none"}} if server is OTHER else server.thinking_off
