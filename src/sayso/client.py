@@ -11,7 +11,6 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, Literal, Self, Unpack, overload
 
@@ -21,6 +20,7 @@ from sayso.core.content import Content
 from sayso.core.model import Model, Trace
 from sayso.core.question_set import QuestionSet
 from sayso.core.questions import ExampleLevel, ExamplesInput, Question, QuestionsInput, parse_questions
+from sayso.core.work import WorkLimit
 from sayso.errors import InvalidRequestError, SaysoError, located, quote
 from sayso.models.opening import open_model
 from sayso.util import tasks
@@ -67,7 +67,8 @@ class _Client:
         parsed = parse_questions(questions, self.settings.max_questions)
         call_examples = ExampleLevel(examples)
         call_examples.refuse_misspelt_ids(parsed)
-        return QuestionSet(self.model, parsed, [call_examples, self._examples], self.settings.confidence)
+        limit = WorkLimit(self.settings.max_request_chars, lists_all_questions=self.settings.prompt == "v1")
+        return QuestionSet(self.model, parsed, [call_examples, self._examples], self.settings.confidence, limit)
 
     def _hold(self, sdk_client: object) -> object:
         return sdk_client
@@ -198,12 +199,19 @@ class AsyncSystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
+        return await asyncio.wrap_future(self.start(state, questions, messages, examples, diagnostics).outcome)
+
+    def start(
+        self,
+        state: object,
+        questions: QuestionsInput | None,
+        messages: object,
+        examples: ExamplesInput | None,
+        diagnostics: bool,
+    ) -> tasks.Started[SystemOneResponse]:
+        """`system_one` for sayso's server, which also has to know when cancelled work has stopped."""
         self._note_loop()
-        outcome: Future[SystemOneResponse] = Future()
-        task = self._answer(state, questions, messages, examples, diagnostics)
-        # Checking and tokenising a long request takes too long for the loop's own thread.
-        asyncio.get_running_loop().run_in_executor(None, tasks.start, task, outcome)
-        return await asyncio.wrap_future(outcome)
+        return tasks.start_in_thread(self._answer(state, questions, messages, examples, diagnostics))
 
     @overload
     def system_one_many(

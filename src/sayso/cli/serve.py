@@ -38,6 +38,7 @@ def serve(
     cache_bytes: Annotated[int, _limit("The size of the prefix cache.", 0)] = _CLIENT_DEFAULTS["cache_bytes"],
     max_prompt_tokens: Annotated[int, _limit("Tokens in one prompt.")] = _CLIENT_DEFAULTS["max_prompt_tokens"],
     max_questions: Annotated[int, _limit("Questions in a request.")] = _CLIENT_DEFAULTS["max_questions"],
+    max_request_chars: Annotated[int, _limit("Characters in all its prompts.")] = _CLIENT_DEFAULTS["max_request_chars"],
     max_body_bytes: Annotated[int, _limit("The size of a body as sent.")] = Limits.max_body_bytes,
     max_expanded_bytes: Annotated[int, _limit("Its size once decompressed.")] = Limits.max_expanded_bytes,
     max_upload_seconds: Annotated[float, _limit("The time that it may take to arrive.")] = Limits.max_upload_seconds,
@@ -63,6 +64,7 @@ def serve(
         cache_bytes=cache_bytes,
         max_prompt_tokens=max_prompt_tokens,
         max_questions=max_questions,
+        max_request_chars=max_request_chars,
     )
     LazyClient(**options).close()  # A mistake should not have to wait for the server to start.
     if fitted_only and not fitted:

@@ -7,29 +7,41 @@ from sayso.core.model import CheckedQuestion, Decider, Model, Trace
 from sayso.core.questions import ExampleLevel, Question, demonstrations, with_examples
 from sayso.core.scoring import Confidence, Decision, build_answer
 from sayso.core.states import State, parse_state
+from sayso.core.work import WorkLimit, state_chars
 from sayso.errors import SaysoError
-from sayso.util.tasks import Task
+from sayso.util.tasks import Task, stop_if_cancelled
 
 
 class QuestionSet:
     """Making one loads nothing, so a mistake in a request is found before a model is."""
 
     def __init__(
-        self, model: Model, questions: Mapping[str, Question], examples: Sequence[ExampleLevel], confidence: Confidence
+        self,
+        model: Model,
+        questions: Mapping[str, Question],
+        examples: Sequence[ExampleLevel],
+        confidence: Confidence,
+        limit: WorkLimit,
     ) -> None:
         self.model = model
         self.questions = {key: with_examples(key, question, *examples) for key, question in questions.items()}
         company = tuple(self.questions.values())
-        self.checked = {
-            key: CheckedQuestion(question, demonstrations(key, question), company)
-            for key, question in self.questions.items()
-        }
+        self.limit = limit
+        self._question_chars = limit.question_chars(company)
+        limit.check(self._question_chars)
+        self.checked: dict[str, CheckedQuestion] = {}
+        for key, question in self.questions.items():
+            stop_if_cancelled()
+            self.checked[key] = CheckedQuestion(question, demonstrations(key, question), company)
         model.check(self.checked)
         self.confidence = confidence
         self._deciders: dict[tuple[str, ...], Decider] = {}
 
     def check_state(self, state: object, messages: object = None) -> State:
         return parse_state(state, messages, always_data=self.model.reads_state_as_data)
+
+    def request_chars(self, state: State) -> int:
+        return self._question_chars + len(self.questions) * state_chars(state)
 
     def answer(self, state: State, trace: Trace) -> Task[SystemOneResponse]:
         decisions = yield from self.decide(state, trace, tuple(self.questions))
@@ -44,6 +56,7 @@ class QuestionSet:
 
     def decide(self, state: State, trace: Trace, question_ids: tuple[str, ...]) -> Task[dict[str, Decision]]:
         """If any question fails, the first error is raised, and carries the other answers."""
+        self.limit.check(self.request_chars(state))
         if question_ids not in self._deciders:
             asked = {key: self.checked[key] for key in question_ids}
             self._deciders[question_ids] = yield from self.model.prepare(asked)

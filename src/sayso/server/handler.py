@@ -1,15 +1,14 @@
 """One request's way from its bytes to the client and back. Whatever grows with the request runs off the event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
 from sayso.client import AsyncSystemOneClient
 from sayso.core.answers import SystemOneResponse, Usage
-from sayso.core.questions import Choice, Noul, QuestionsInput
+from sayso.core.questions import Choice, Noul, QuestionsInput, parse_questions
 from sayso.errors import AnswerError, InvalidRequestError, PromptTooLongError, RefusalError, suggest
 from sayso.server.attachments import split_by_images
 from sayso.server.bodies import parse_body, read_body
@@ -17,8 +16,7 @@ from sayso.server.dialects.base import ClientCall, Dialect, merge_responses
 from sayso.server.errors import HttpError
 from sayso.server.limits import Limits, Queue
 from sayso.server.monitoring import PrometheusMetrics
-
-T = TypeVar("T")
+from sayso.util.tasks import Started
 
 # The long list brings in the embedder, which would otherwise be loaded by the first request that needs it.
 _WARM_UP = (
@@ -69,7 +67,7 @@ class RequestHandler:
             content_type = request.headers.get("content-type", "")
             asked, whole, calls = await asyncio.to_thread(self._understand, dialect, body, content_type)
             with self._mistakes_in(asked):
-                responses = await _while_connected(request, [_ask(client, call, dialect) for call in calls])
+                responses = await _ask_while_connected(request, client, calls, dialect)
             response = merge_responses(responses, list(whole.questions)) if len(responses) > 1 else responses[0]
             self.metrics.count_answers(response)
             return await asyncio.to_thread(lambda: asked.reply(response).model_dump_json())
@@ -84,7 +82,20 @@ class RequestHandler:
             whole = asked.call()
             if self._fitted_only and isinstance(whole.questions, dict):
                 self._refuse_unfitted(whole.questions)
-            return asked, whole, split_by_images(whole, asked.named_images(parts), self._limits)
+            calls = split_by_images(whole, asked.named_images(parts), self._limits)
+            if len(calls) > 1:
+                self._refuse_too_much_together(calls)
+            return asked, whole, calls
+
+    def _refuse_too_much_together(self, calls: Sequence[ClientCall]) -> None:
+        """The client checks each call by itself, but its limits are for the whole request."""
+        most_questions = self.client.settings.max_questions
+        parse_questions({key: each for call in calls for key, each in call.questions.items()}, most_questions)
+        chars = 0
+        for call in calls:
+            question_set = self.client.question_set(call.questions, call.examples)
+            chars += question_set.request_chars(question_set.check_state(call.state, call.messages))
+            question_set.limit.check(chars)
 
     def _refuse_unfitted(self, question_ids: Iterable[str]) -> None:
         fitted = self.client.fitted_questions
@@ -108,32 +119,40 @@ def _not_ready() -> HttpError:
     return HttpError(503, "not_ready", "the server is starting or stopping. Try again when /health answers 200.")
 
 
-async def _ask(client: AsyncSystemOneClient, call: ClientCall, dialect: type[Dialect]) -> SystemOneResponse:
-    try:
-        return await client.system_one(
-            call.state, call.questions, messages=call.messages, examples=call.examples, diagnostics=call.diagnostics
-        )
-    except RefusalError as error:
-        if not dialect.may_decline or not all(isinstance(each, RefusalError) for each in error.failures.values()):
-            raise
-        return SystemOneResponse(model=client.name, answers=dict(error.answers), usage=Usage(input_tokens=0))
-
-
-async def _while_connected(request: Request, calls: list[Coroutine[Any, Any, T]]) -> list[T]:
-    """Cancels the calls if the caller leaves, or if one of them fails."""
+async def _ask_while_connected(
+    request: Request, client: AsyncSystemOneClient, calls: Sequence[ClientCall], dialect: type[Dialect]
+) -> list[SystemOneResponse]:
+    """Cancels the calls if the caller leaves, or if one of them fails. It ends only once their work has stopped."""
 
     async def watch() -> None:
         await request.receive()  # The body has been read, so the only message still to come is the disconnection.
         raise ClientDisconnect
 
+    started = [
+        client.start(each.state, each.questions, each.messages, each.examples, each.diagnostics) for each in calls
+    ]
     try:
         async with asyncio.TaskGroup() as group:
             watching = group.create_task(watch())
-            running = [group.create_task(call) for call in calls]
+            running = [group.create_task(_response(each, client.name, dialect)) for each in started]
             await asyncio.wait(running)
             watching.cancel()
     except ExceptionGroup as failures:
         failure = failures.exceptions[0]
     else:
         return [task.result() for task in running]
+    finally:
+        for each in started:
+            each.outcome.cancel()
+    for each in started:
+        await asyncio.wrap_future(each.stopped)
     raise failure
+
+
+async def _response(started: Started[SystemOneResponse], model: str, dialect: type[Dialect]) -> SystemOneResponse:
+    try:
+        return await asyncio.wrap_future(started.outcome)
+    except RefusalError as error:
+        if not dialect.may_decline or not all(isinstance(each, RefusalError) for each in error.failures.values()):
+            raise
+        return SystemOneResponse(model=model, answers=dict(error.answers), usage=Usage(input_tokens=0))

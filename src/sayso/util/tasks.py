@@ -5,9 +5,18 @@ A task is a generator that yields each future it needs and is sent that future's
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterable
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+)
 from concurrent.futures import CancelledError, Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -15,7 +24,8 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 Task = Generator[Future[Any], Any, T]
 
-_running: ContextVar[Future[Any] | None] = ContextVar("running", default=None)
+# The futures whose owners wait for what this thread is doing now.
+_awaited_by: ContextVar[Sequence[Future[Any]]] = ContextVar("awaited_by", default=())
 
 
 @dataclass
@@ -34,6 +44,29 @@ def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
     outcome = outcome or Future()
     _resume(task, outcome, None)
     return outcome
+
+
+@dataclass(frozen=True)
+class Started(Generic[T]):
+    """Cancelling `outcome` ends it at once. `stopped` ends only when none of the task's code is running any more."""
+
+    outcome: Future[T]
+    stopped: Future[None]
+
+
+def start_in_thread(task: Task[T]) -> Started[T]:
+    """As `start`, for an event loop, whose own thread has no time for the task's first part."""
+    started: Started[T] = Started(Future(), Future())
+
+    def watched() -> Task[T]:
+        try:
+            stop_if_cancelled()
+            return (yield from task)
+        finally:
+            finish(started.stopped, None)
+
+    asyncio.get_running_loop().run_in_executor(None, start, watched(), started.outcome)
+    return started
 
 
 def wait(future: Future[T]) -> T:
@@ -55,8 +88,23 @@ def ready(result: T) -> Task[T]:
 
 def stop_if_cancelled() -> None:
     """For a task to call during long work between two waits, which cancelling would otherwise not reach."""
-    if (outcome := _running.get()) is not None and outcome.cancelled():
+    if is_cancelled():
         raise CancelledError
+
+
+def is_cancelled() -> bool:
+    outcomes = _awaited_by.get()
+    return bool(outcomes) and all(outcome.cancelled() for outcome in outcomes)
+
+
+@contextmanager
+def working_for(outcomes: Sequence[Future[Any]]) -> Iterator[None]:
+    """For a thread that serves several tasks at once. The work inside is cancelled when all of them are."""
+    outer = _awaited_by.set(outcomes)
+    try:
+        yield
+    finally:
+        _awaited_by.reset(outer)
 
 
 def finish(future: Future[T], result: T) -> None:
@@ -70,13 +118,14 @@ def fail(future: Future[Any], error: Exception) -> None:
 
 
 def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> None:
-    outer = _running.set(outcome)
+    outer = _awaited_by.set((outcome,))
     try:
         failure = None if finished is None else finished.exception()
         awaited = task.throw(failure) if failure else task.send(None if finished is None else finished.result())
     except StopIteration as stop:
         finish(outcome, stop.value)
     except CancelledError:
+        task.close()
         outcome.cancel()
     except Exception as error:
         fail(outcome, error)
@@ -84,7 +133,7 @@ def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> 
         outcome.add_done_callback(lambda _: awaited.cancel())
         awaited.add_done_callback(lambda _: _resume(task, outcome, awaited))
     finally:
-        _running.reset(outer)
+        _awaited_by.reset(outer)
 
 
 class Window(Generic[T]):
@@ -103,9 +152,12 @@ class Window(Generic[T]):
         if self._cancelled:  # An async caller starts items on a worker thread, and may have left meanwhile.
             self.cancel()
 
+    def is_full(self) -> bool:
+        return len(self.in_flight) >= self._size()
+
     def is_due(self) -> bool:
         """Whether to hand over the oldest result before taking another item."""
-        return len(self.in_flight) >= self._size() or (bool(self.in_flight) and self.in_flight[0].done())
+        return self.is_full() or (bool(self.in_flight) and self.in_flight[0].done())
 
     def cancel(self) -> None:
         self._cancelled = True
@@ -128,16 +180,43 @@ def drain(window: Window[T], items: Iterable[object]) -> Generator[T, None, None
 async def drain_async(
     window: Window[T], items: Iterable[object] | AsyncIterable[object], on_start: Callable[[], None]
 ) -> AsyncGenerator[T, None]:
+    """Waits for the next item and for the oldest result together, since either may be the first to come."""
     on_start()
-    try:
-        async for item in items if isinstance(items, AsyncIterable) else _as_async(items):
+    source = aiter(items) if isinstance(items, AsyncIterable) else _as_async(items)
+    has_more = True
+
+    async def start_next() -> None:
+        nonlocal has_more
+        try:
+            item = await anext(source)
+        except StopAsyncIteration:
+            has_more = False
+        else:
             await asyncio.to_thread(window.start, item)
-            while window.is_due():
-                yield await asyncio.wrap_future(window.in_flight.popleft())
-        while window.in_flight:
-            yield await asyncio.wrap_future(window.in_flight.popleft())
+
+    starting: asyncio.Future[None] | None = None
+    oldest: asyncio.Future[T] | None = None
+    try:
+        while has_more or window.in_flight:
+            if has_more and not starting and not window.is_full():
+                starting = asyncio.create_task(start_next())
+            if window.in_flight and not oldest:
+                oldest = asyncio.wrap_future(window.in_flight[0])
+            await asyncio.wait([each for each in (starting, oldest) if each], return_when=asyncio.FIRST_COMPLETED)
+            if oldest and oldest.done():
+                window.in_flight.popleft()
+                yield oldest.result()
+                oldest = None
+            elif starting and starting.done():
+                starting.result()
+                starting = None
     finally:
         window.cancel()
+        if oldest:
+            oldest.cancel()
+        if starting:
+            starting.cancel()
+            await asyncio.gather(starting, return_exceptions=True)  # The caller may then close its source.
 
 
 async def _as_async(items: Iterable[object]) -> AsyncIterator[object]:
