@@ -116,10 +116,12 @@ def accepts(http):
 
 
 @contextmanager
-def serve_command(*flags):
+def serve_command(*flags, open_files=None):
     """`sayso serve` in a process of its own, once it listens."""
     port = free_port()
     arguments = [sys.executable, "-m", "sayso", "serve", "--port", str(port), "--device", "cpu", *flags]
+    if open_files:
+        arguments = ["sh", "-c", f'ulimit -n {open_files} && exec "$@"', "sh", *arguments]
     with (
         subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process,
         Http(f"http://127.0.0.1:{port}") as http,

@@ -13,12 +13,10 @@ from sayso.client import AsyncSystemOneClient
 from sayso.errors import InvalidRequestError, quote
 from sayso.server.access import KEY_VARIABLE, Access, keys_from_environment
 from sayso.server.app import create_app
+from sayso.server.connections import ACCEPTED_AT_ONCE, KEEP_ALIVE_SECONDS, HttpServer, timed_protocol
 from sayso.server.handler import RequestHandler
 from sayso.server.limits import Limits
 from sayso.server.monitoring import log
-
-# Proxies commonly keep an idle connection for 60 seconds, and fail a request if the server closes it first.
-_KEEP_ALIVE_SECONDS = 75
 
 
 class Server:
@@ -45,16 +43,17 @@ class Server:
         access = Access(keys, [host, *allowed_hosts], ipaddress.ip_address(address).is_loopback)
         config = uvicorn.Config(
             create_app(self.handler, access),
-            http="h11",
+            http=timed_protocol(self._limits.max_upload_seconds),
+            backlog=ACCEPTED_AT_ONCE,
             ws="none",
             lifespan="off",
             log_config=None,
             access_log=False,  # Its lines hold the query string.
             server_header=False,
             proxy_headers=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
         )
-        self._uvicorn = uvicorn.Server(config)
+        self._uvicorn = HttpServer(config)
 
     def run(self) -> None:
         """Serve until `stop`, or on the main thread until SIGTERM or SIGINT, which is then raised again."""
