@@ -101,6 +101,30 @@ def test_a_fit_travels_to_the_workers(cluster, words_fit, tmp_path):
     assert read_csv(tmp_path / "ray.csv") == read_csv(tmp_path / "here.csv")
 
 
+def test_a_worker_that_was_given_no_gpu_sees_none(cluster):
+    script = f"""
+import os
+from contextlib import closing
+from types import SimpleNamespace
+from sayso.bulk.ray import RayCluster, RayExecutor
+from sayso.util import tasks
+
+def visible():
+    return os.environ.get("CUDA_VISIBLE_DEVICES")
+
+class Looking:
+    concurrency = 1
+    def load(self): self.seen = visible()
+    def compute(self, item): return tasks.ready({{"seen": self.seen}})
+
+with closing(RayExecutor(RayCluster(address={cluster.address!r}))) as executor:
+    (finished,) = [each for group in executor.map(Looking(), [SimpleNamespace(key="row")]) for each in group]
+    print([executor.call(visible), finished[1]["seen"]])
+"""
+    finished = subprocess.run([sys.executable, "-c", script], env=cluster.environment, capture_output=True, text=True)
+    assert finished.stdout.splitlines()[-1:] == ["['', '']"], finished.stderr
+
+
 def test_workers_share_out_the_machines():
     machines = [{"CPU": 16, "GPU": 4}, {"CPU": 8, "GPU": 1}, {"CPU": 32}, {}]
     assert RayCluster(address="auto").resources(machines) == (3, 8)

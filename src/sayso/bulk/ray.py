@@ -74,7 +74,7 @@ class RayExecutor(Executor):
         with self._ray_errors() as ray:
             _, cpus = self._resources()
             remote = ray.remote(num_cpus=cpus, num_gpus=self._cluster.gpus, max_calls=1)(_call)
-            result, error = ray.get(remote.remote(ray.cloudpickle.dumps(function)))
+            result, error = ray.get(remote.remote(ray.cloudpickle.dumps(function), self._cluster.gpus))
         _raise_from_worker(error)
         return cast(T, result)
 
@@ -92,7 +92,7 @@ class RayExecutor(Executor):
             pool = ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=min(workers, len(blocks)))
             results = dataset.map_batches(
                 _Actor,
-                fn_constructor_args=(ray.cloudpickle.dumps(worker),),
+                fn_constructor_args=(ray.cloudpickle.dumps(worker), self._cluster.gpus),
                 batch_size=None,
                 batch_format="pyarrow",
                 compute=pool,
@@ -129,7 +129,8 @@ class RayExecutor(Executor):
 class _Actor:
     """Ray restarts one that dies, and hands its block out again."""
 
-    def __init__(self, pickled_worker: bytes) -> None:
+    def __init__(self, pickled_worker: bytes, gpus: float) -> None:
+        _hide_gpus_unless_given(gpus)
         self._worker = cache(partial(pickle.loads, pickled_worker))
 
     def __call__(self, block: Any) -> Any:
@@ -146,11 +147,18 @@ class _Actor:
         return pa.table({"results": [pickle.dumps((finished, failure))]})
 
 
-def _call(pickled_function: bytes) -> tuple[object, SaysoError | None]:
+def _call(pickled_function: bytes, gpus: float) -> tuple[object, SaysoError | None]:
+    _hide_gpus_unless_given(gpus)
     try:
         return pickle.loads(pickled_function)(), None
     except SaysoError as error:
         return None, error
+
+
+def _hide_gpus_unless_given(gpus: float) -> None:
+    """Ray shows every GPU to a worker that was given none, and all such workers would load onto the first."""
+    if not gpus:
+        os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="")
 
 
 def _raise_from_worker(error: SaysoError | None) -> None:
