@@ -2,6 +2,8 @@ import asyncio
 import gc
 import itertools
 import json
+import os
+import pkgutil
 import subprocess
 import sys
 import threading
@@ -27,8 +29,10 @@ from sayso import (
 )
 from sayso.config import Options, Settings
 from sayso.models.local.pytorch.precision import pick_device, pick_precision
+from tests.support.keywords import Keywords
 from tests.support.models import probabilities, same_answers
 from tests.support.samples import QUESTIONS, TICKET, URGENT
+from tests.support.stub_servers import Reject, Stub
 
 STATES = [f"Order {number} is late" for number in range(80)]
 
@@ -154,6 +158,62 @@ def test_async_states(tiny):
     assert len(asyncio.run(collect())) == 3
 
 
+def test_a_finished_answer_does_not_wait_for_the_next_state(tiny):
+    async def converse():
+        queue, closed = asyncio.Queue(), []
+
+        async def states():
+            try:
+                while True:
+                    yield await queue.get()
+            finally:
+                closed.append(True)
+
+        async with AsyncSystemOneClient(model=tiny) as client:
+            async with aclosing(client.system_one_many(states(), QUESTIONS)) as responses:
+                for state in STATES[:3]:
+                    queue.put_nowait(state)
+                    assert (await asyncio.wait_for(anext(responses), 60)).answers.keys() == QUESTIONS.keys()
+            assert (closed, asyncio.all_tasks()) == ([True], {asyncio.current_task()})
+
+    asyncio.run(converse())
+
+
+def test_an_error_in_the_source_of_states_reaches_the_caller():
+    async def states():
+        yield "Late"
+        raise OSError("the queue is gone")
+
+    async def collect():
+        return [each async for each in AsyncSystemOneClient(model=Keywords({})).system_one_many(states(), QUESTIONS)]
+
+    with pytest.raises(OSError, match="the queue is gone"):
+        asyncio.run(collect())
+
+
+@pytest.mark.parametrize("kind", [SystemOneClient, AsyncSystemOneClient])
+@pytest.mark.parametrize(
+    "failing",
+    [
+        "sayso.models.fitted.folder.read_folder",
+        "sayso.models.encoders.batching.open_encoder",
+        "sayso.models.fitted.model.FittedModel.load",
+    ],
+)
+def test_a_fitted_client_that_fails_to_open_leaves_no_thread(words_fit, serving, monkeypatch, kind, failing):
+    step = pkgutil.resolve_name(failing)
+
+    def fail_after(*args):
+        step(*args)
+        raise ModelLoadError("it is damaged")
+
+    monkeypatch.setattr(failing, fail_after)
+    url, before = serving().url, set(threading.enumerate())
+    with pytest.raises(ModelLoadError) as raised:  # Its traceback keeps the client from being collected.
+        kind(fitted=words_fit, base_url=url)
+    assert (str(raised.value), set(threading.enumerate()) - before) == ("it is damaged", set())
+
+
 @pytest.mark.parametrize("closing", [True, False])
 def test_a_closed_or_dropped_client_frees_its_model(tiny, closing):
     client = SystemOneClient(model=tiny)
@@ -224,6 +284,23 @@ def test_damaged_models_are_refused_and_never_answer(make_tiny):
     client = SystemOneClient(model=damaged(lambda weights: {k: v * torch.nan for k, v in weights.items()}))
     with pytest.raises(BackendError, match="not all numbers"):
         client.system_one(TICKET, QUESTIONS)
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [(401, {}), (401, {"x-error-message": "Invalid credentials in Authorization header"}), (403, {})],
+)
+def test_a_hub_that_refuses_access_gets_advice_to_log_in(serving, tmp_path, status, headers):
+    class Hub(Stub):
+        def unknown_route(self):
+            raise Reject(status, {"error": "refused"}, headers)
+
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    environment |= {"HF_ENDPOINT": serving(Hub).root, "HF_HOME": str(tmp_path), "HF_HUB_DISABLE_TELEMETRY": "1"}
+    command = [sys.executable, "-m", "sayso", "ask", "Late", "--noul", "Urgent?", "--model", "team/private"]
+    finished = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (finished.returncode, finished.stderr.count("\n")) == (1, 1)
+    assert "hf auth login" in finished.stderr
 
 
 def test_a_program_exits_with_work_in_flight(tiny):

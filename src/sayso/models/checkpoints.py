@@ -9,6 +9,7 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import (
     GatedRepoError,
+    HfHubHTTPError,
     HFValidationError,
     IncompleteSnapshotError,
     LocalEntryNotFoundError,
@@ -119,11 +120,23 @@ def _from_hub(name: str, revision: str | None) -> Path:
         raise ValueError("it is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
     except RevisionNotFoundError as error:
         raise ValueError(f"it has no revision {revision!r}. Give a branch, a tag or a commit.") from error
-    except (HFValidationError, RepositoryNotFoundError) as error:
+    except HFValidationError as error:
         raise ValueError(
             "there is no such folder, and no such model on Hugging Face. Check the spelling ('org/name')."
         ) from error
+    except RepositoryNotFoundError as error:
+        # The Hub answers alike for a model that is private and for one that does not exist.
+        raise ValueError(
+            "there is no such folder, and no such model on Hugging Face that you may see. If it is private, log in "
+            "with `hf auth login`. If not, check the spelling ('org/name')."
+        ) from error
     except Exception as error:  # The Hub's client lets through errors of the network, the disk and its helpers.
+        answer = error if isinstance(error, HfHubHTTPError) else error.__cause__
+        if isinstance(answer, HfHubHTTPError) and answer.response.status_code in (401, 403):
+            raise ValueError(
+                f"Hugging Face refused access ({answer.response.status_code}). Log in with `hf auth login`, "
+                "or set $HF_TOKEN to a token that may read it."
+            ) from error
         raise ValueError(
             "it is not on this machine, and the download failed. Check the spelling ('org/name' or a folder) "
             f"and the connection. ({first_line(error)})"
