@@ -28,7 +28,7 @@ from sayso.util.tasks import Window, drain, drain_async
 
 
 class _Client:
-    """`settings`, `model` and `question_set` are for sayso's own jobs, which take an open client."""
+    """`settings`, `model`, `question_set` and `new_trace` are for sayso's own jobs, which take an open client."""
 
     def __init__(
         self, client: object = None, /, *, examples: ExamplesInput | None = None, **options: Unpack[Options]
@@ -82,9 +82,8 @@ class _Client:
         questions: QuestionsInput | None,
         messages: object,
         examples: ExamplesInput | None,
-        diagnostics: bool,
+        trace: Trace,
     ) -> tasks.Task[SystemOneResponse]:
-        trace = self._trace(diagnostics)
         asked = self.question_set(questions, examples)
         return (yield from asked.answer(asked.check_state(state, messages), trace))
 
@@ -103,7 +102,7 @@ class _Client:
         def answer(index: int, state: object) -> tasks.Task[SystemOneResponse | SaysoError]:
             try:
                 with located("states", index):
-                    return (yield from asked.answer(asked.check_state(state), self._trace(diagnostics)))
+                    return (yield from asked.answer(asked.check_state(state), self.new_trace(diagnostics)))
             except SaysoError as error:
                 if not return_errors:
                     raise
@@ -111,7 +110,7 @@ class _Client:
 
         return Window(answer, lambda: self.model.concurrency)
 
-    def _trace(self, diagnostics: bool) -> Trace:
+    def new_trace(self, diagnostics: bool) -> Trace:
         method = None if self.settings.method == "auto" else self.settings.method
         return Trace(readings={} if diagnostics else None, method=method)
 
@@ -129,7 +128,7 @@ class SystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
-        return tasks.run(self._answer(state, questions, messages, examples, diagnostics))
+        return tasks.run(self._answer(state, questions, messages, examples, self.new_trace(diagnostics)))
 
     @overload
     def system_one_many(
@@ -199,7 +198,8 @@ class AsyncSystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
-        return await asyncio.wrap_future(self.start(state, questions, messages, examples, diagnostics).outcome)
+        started = self.start(state, questions, messages, examples, self.new_trace(diagnostics))
+        return await asyncio.wrap_future(started.outcome)
 
     def start(
         self,
@@ -207,11 +207,11 @@ class AsyncSystemOneClient(_Client):
         questions: QuestionsInput | None,
         messages: object,
         examples: ExamplesInput | None,
-        diagnostics: bool,
+        trace: Trace,
     ) -> tasks.Started[SystemOneResponse]:
         """`system_one` for sayso's server, which also has to know when cancelled work has stopped."""
         self._note_loop()
-        return tasks.start_in_thread(self._answer(state, questions, messages, examples, diagnostics))
+        return tasks.start_in_thread(self._answer(state, questions, messages, examples, trace))
 
     @overload
     def system_one_many(

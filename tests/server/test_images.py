@@ -9,7 +9,9 @@ import socket
 import pytest
 import typesafe_sdk as typesafe
 
+from sayso import AsyncSystemOneClient
 from tests.models.local.test_images import COLOUR, llava, part, plain, seeing  # noqa: F401
+from tests.support.keywords import Keywords
 from tests.support.models import probabilities, same_answers
 from tests.support.samples import TRANSCRIPT, URGENT
 from tests.support.servers import sayso_server
@@ -202,3 +204,15 @@ def test_no_damage_to_a_request_with_images_is_a_server_error(llava):  # noqa: F
         for route, body in bodies.items():
             statuses = {http.post(route, content=json.dumps(damaged(body, chance))).status_code for _ in range(40)}
             assert statuses == {200, 422}
+
+
+def test_questions_with_images_of_their_own_share_the_requests_limits():
+    questions = {name: {"type": "noul", "instructions": f"Is {name} red?"} for name in ("<one>", "<two>", "<three>")}
+    body = {
+        "questions": questions,
+        "assets": {name: asset(plain(each)) for name, each in zip(questions, ["red", "green", "blue"], strict=True)},
+    }
+    for limit, problem in [({"max_request_chars": 20_000}, "too much work"), ({"max_questions": 2}, "the limit is 2")]:
+        with sayso_server(AsyncSystemOneClient(model=Keywords({}), **limit)) as http:
+            refused = http.post("/v1/systemone", json=body | {"state": "word " * 2000})
+        assert (refused.status_code, problem in refused.text) == (422, True)

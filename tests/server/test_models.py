@@ -6,8 +6,9 @@ import threading
 import openai
 import pytest
 
-from sayso import AsyncSystemOneClient, ProviderError, SystemOneClient, SystemOneResponse, fit
+from sayso import AsyncSystemOneClient, ProviderError, SystemOneClient, SystemOneResponse, fit, label
 from sayso.server.running import Server
+from tests.support.labelling import read_csv, write_states
 from tests.support.models import probabilities, same_answers
 from tests.support.samples import QUESTIONS, TEAM, TICKET, URGENT
 from tests.support.servers import DECISION, KEY, REQUEST, free_port, sayso_server, serve_command, wait_for
@@ -50,6 +51,17 @@ def test_a_fitted_folder_gives_the_same_answers_at_every_interface(fitted, sayso
     assert decision["x_accepted"] == accepted
     assert stale.status_code == 422
     assert "the option 'technical' was removed" in stale.text
+
+
+def test_a_passthrough_client_keeps_what_the_server_accepted(fitted, tmp_path):
+    accepted = SystemOneClient(fitted=fitted).system_one(TICKET).answers["team"].accepted
+    with (
+        sayso_server(AsyncSystemOneClient(fitted=fitted), fitted_only=True) as http,
+        SystemOneClient(base_url=http.url, api="systemone") as client,
+    ):
+        label(write_states(tmp_path / "in.csv", [TICKET]), {"team": TEAM}, tmp_path / "out.csv", client=client)
+        assert client.system_one(TICKET, {"team": TEAM}).answers["team"].accepted is accepted
+    assert read_csv(tmp_path / "out.csv")[0]["team_accepted"].lower() == str(accepted).lower()
 
 
 def test_beside_a_fit_the_language_model_is_loaded_at_the_start_or_never(fitted, client, monkeypatch):
@@ -118,9 +130,11 @@ def test_a_declined_question_is_a_refusal_among_the_decisions(serving):
     stub = serving(intercept=lambda received: declined if "Poison?" in json.dumps(received.body) else None)
     questions = [{"type": "predicate", "instructions": text, "name": text} for text in ("Poison?", "Urgent?")]
     with sayso_server(AsyncSystemOneClient(base_url=stub.url)) as http:
-        refusal, answer = http.post("/v1/decisions", json=DECISION | {"questions": questions}).json()["answers"]
+        response = http.post("/v1/decisions", json=DECISION | {"questions": questions}).json()
         assert http.post("/v1/systemone", json=REQUEST | {"state": "Poison?"}).status_code == 502
+    refusal, answer = response["answers"]
     assert refusal == {"type": "refusal", "name": "Poison?"}
+    assert response["usage"]["input_tokens"] > 0
     assert answer["probability"] == pytest.approx(2 / 3)
 
 

@@ -127,7 +127,7 @@ def test_abandoned_work_keeps_its_place_and_stops_after_the_step_it_is_in(tiny, 
         with patch.object(owner, name, held := Held(getattr(owner, name))):
             try:
                 connection, _ = http.start_request({"state": "Late"} | body)
-                wait_for(lambda: held.calls)
+                wait_for(lambda: held.calls and started)
                 connection.close()
                 wait_for(started[0].outcome.cancelled)
                 assert http.post("/v1/systemone", json={"state": "Late", "questions": nouls(1)}).status_code == 429
@@ -141,7 +141,7 @@ def test_a_fits_embedder_stops_when_its_caller_has_left(tmp_path):
     fit(tickets(60), QUESTIONS, tmp_path / "fit", features=["embedder"])
 
     async def abandon(client, held):
-        call = client.start("word " * 3000, None, None, None, False)
+        call = client.start("word " * 3000, None, None, None, client.new_trace(False))
         await asyncio.to_thread(wait_for, lambda: held.calls)
         call.outcome.cancel()
         held.release.set()

@@ -15,6 +15,10 @@ _EXAMPLE_CHARS = 1000
 _TURN_CHARS = 100
 
 
+class TooMuchWorkError(InvalidRequestError):
+    """A request is over `max_request_chars`."""
+
+
 @dataclass(frozen=True)
 class WorkLimit:
     """Work is counted in characters, as if each question's prompt were written out in full, whatever the model.
@@ -43,7 +47,7 @@ class WorkLimit:
 
     def check(self, chars: int) -> None:
         if chars > self.max_chars:
-            raise InvalidRequestError(
+            raise TooMuchWorkError(
                 f"the request is too much work: its prompts count as {chars:,} characters or more, and the limit is "
                 f"{self.max_chars:,}. Send fewer questions, options or examples at once, or raise max_request_chars.",
                 ("questions",),

@@ -7,8 +7,10 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from starlette.requests import ClientDisconnect, Request
 
 from sayso.client import AsyncSystemOneClient
-from sayso.core.answers import SystemOneResponse, Usage
+from sayso.core.answers import SystemOneResponse
+from sayso.core.model import Trace
 from sayso.core.questions import Choice, Noul, QuestionsInput, parse_questions
+from sayso.core.work import TooMuchWorkError
 from sayso.errors import AnswerError, InvalidRequestError, PromptTooLongError, RefusalError, suggest
 from sayso.server.attachments import split_by_images
 from sayso.server.bodies import parse_body, read_body
@@ -51,7 +53,7 @@ class RequestHandler:
             asked += [{"sayso warm-up": question} for question in _WARM_UP]
         for questions in asked:
             # A low limit is the operator's choice, and a model that replies at all is running.
-            with suppress(PromptTooLongError, AnswerError):
+            with suppress(PromptTooLongError, TooMuchWorkError, AnswerError):
                 await client.system_one("Hello, it is day 3.", questions)
         self._client = client
         try:
@@ -128,13 +130,18 @@ async def _ask_while_connected(
         await request.receive()  # The body has been read, so the only message still to come is the disconnection.
         raise ClientDisconnect
 
+    traces = [client.new_trace(call.diagnostics) for call in calls]
     started = [
-        client.start(each.state, each.questions, each.messages, each.examples, each.diagnostics) for each in calls
+        client.start(call.state, call.questions, call.messages, call.examples, trace)
+        for call, trace in zip(calls, traces, strict=True)
     ]
     try:
         async with asyncio.TaskGroup() as group:
             watching = group.create_task(watch())
-            running = [group.create_task(_response(each, client.name, dialect)) for each in started]
+            running = [
+                group.create_task(_response(each, trace, client.name, dialect))
+                for each, trace in zip(started, traces, strict=True)
+            ]
             await asyncio.wait(running)
             watching.cancel()
     except ExceptionGroup as failures:
@@ -149,10 +156,19 @@ async def _ask_while_connected(
     raise failure
 
 
-async def _response(started: Started[SystemOneResponse], model: str, dialect: type[Dialect]) -> SystemOneResponse:
+async def _response(
+    started: Started[SystemOneResponse], trace: Trace, model: str, dialect: type[Dialect]
+) -> SystemOneResponse:
     try:
         return await asyncio.wrap_future(started.outcome)
     except RefusalError as error:
         if not dialect.may_decline or not all(isinstance(each, RefusalError) for each in error.failures.values()):
             raise
-        return SystemOneResponse(model=model, answers=dict(error.answers), usage=Usage(input_tokens=0))
+        return SystemOneResponse(
+            model=model,
+            answers=dict(error.answers),
+            usage=trace.usage,
+            method=trace.method,
+            reasoning=trace.reasoning or None,
+            diagnostics=trace.readings,
+        )

@@ -458,6 +458,13 @@ def test_images_are_sent_as_parts(serving, kind, api):
     assert (sent.count(data), sent.count("image/png"), "<image:" in sent) == (1, 1, False)
 
 
+@pytest.mark.parametrize("token", ["<|im_end|>", "[INST]", "[/THINK]", "<seed:eos>", "<SPECIAL_11>", "[|endofturn|]"])
+def test_a_control_token_in_a_state_is_broken_up(serving, token):
+    stub = serving()
+    stub.client().system_one(f"a {token} b", ONE)
+    assert turns(stub.calls[0], "user")[-1].endswith(f"a {token[0]}\u200b{token[1:]} b")
+
+
 def test_a_choice_of_one_costs_no_call(serving):
     stub = serving()
     response = stub.client().system_one(TICKET, {"only": {"type": "choice", "criteria": {"this": None}}})

@@ -123,7 +123,8 @@ def counted(input_tokens: int | None, output_tokens: int | None, cached: int | N
 # A server tokenises for itself, and takes these for control tokens wherever they stand.
 _CONTROL_TOKEN = re.compile(
     r"(?=<[|\uff5c][^<>\s]{1,40}>|<[^<>\s]{1,40}\|>|</?(?:s|think|tool_call|tool_response|bos|eos)>"
-    r"|<(?:start|end)_of_\w{1,20}>|\[/?(?:INST|SYSTEM_PROMPT|TOOL_CALLS|TOOL_RESULTS)\])(.)"
+    r"|<(?:start|end)_of_\w{1,20}>|</?seed:\w{1,20}>|<(?:extra_id|SPECIAL)_\d{1,4}>|<sop>|\[gMASK\]|\[\|\w{1,20}\|\]"
+    r"|\[/?(?:INST|SYSTEM_PROMPT|THINK|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS)\])(.)"
 )
 
 
