@@ -11,7 +11,6 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
-from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, Literal, Self, Unpack, overload
 
@@ -21,6 +20,7 @@ from sayso.core.content import Content
 from sayso.core.model import Model, Trace
 from sayso.core.question_set import QuestionSet
 from sayso.core.questions import ExampleLevel, ExamplesInput, Question, QuestionsInput, parse_questions
+from sayso.core.work import WorkLimit
 from sayso.errors import InvalidRequestError, SaysoError, located, quote
 from sayso.models.opening import open_model
 from sayso.util import tasks
@@ -28,7 +28,7 @@ from sayso.util.tasks import Window, drain, drain_async
 
 
 class _Client:
-    """`settings`, `model` and `question_set` are for sayso's own jobs, which take an open client."""
+    """`settings`, `model`, `question_set` and `new_trace` are for sayso's own jobs, which take an open client."""
 
     def __init__(
         self, client: object = None, /, *, examples: ExamplesInput | None = None, **options: Unpack[Options]
@@ -67,7 +67,8 @@ class _Client:
         parsed = parse_questions(questions, self.settings.max_questions)
         call_examples = ExampleLevel(examples)
         call_examples.refuse_misspelt_ids(parsed)
-        return QuestionSet(self.model, parsed, [call_examples, self._examples], self.settings.confidence)
+        limit = WorkLimit(self.settings.max_request_chars, lists_all_questions=self.settings.prompt == "v1")
+        return QuestionSet(self.model, parsed, [call_examples, self._examples], self.settings.confidence, limit)
 
     def _hold(self, sdk_client: object) -> object:
         return sdk_client
@@ -81,9 +82,8 @@ class _Client:
         questions: QuestionsInput | None,
         messages: object,
         examples: ExamplesInput | None,
-        diagnostics: bool,
+        trace: Trace,
     ) -> tasks.Task[SystemOneResponse]:
-        trace = self._trace(diagnostics)
         asked = self.question_set(questions, examples)
         return (yield from asked.answer(asked.check_state(state, messages), trace))
 
@@ -102,7 +102,7 @@ class _Client:
         def answer(index: int, state: object) -> tasks.Task[SystemOneResponse | SaysoError]:
             try:
                 with located("states", index):
-                    return (yield from asked.answer(asked.check_state(state), self._trace(diagnostics)))
+                    return (yield from asked.answer(asked.check_state(state), self.new_trace(diagnostics)))
             except SaysoError as error:
                 if not return_errors:
                     raise
@@ -110,7 +110,7 @@ class _Client:
 
         return Window(answer, lambda: self.model.concurrency)
 
-    def _trace(self, diagnostics: bool) -> Trace:
+    def new_trace(self, diagnostics: bool) -> Trace:
         method = None if self.settings.method == "auto" else self.settings.method
         return Trace(readings={} if diagnostics else None, method=method)
 
@@ -128,7 +128,7 @@ class SystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
-        return tasks.run(self._answer(state, questions, messages, examples, diagnostics))
+        return tasks.run(self._answer(state, questions, messages, examples, self.new_trace(diagnostics)))
 
     @overload
     def system_one_many(
@@ -198,12 +198,20 @@ class AsyncSystemOneClient(_Client):
         diagnostics: bool = False,
     ) -> SystemOneResponse:
         """Answer `questions` about exactly one of `state` and `messages`."""
+        started = self.start(state, questions, messages, examples, self.new_trace(diagnostics))
+        return await asyncio.wrap_future(started.outcome)
+
+    def start(
+        self,
+        state: object,
+        questions: QuestionsInput | None,
+        messages: object,
+        examples: ExamplesInput | None,
+        trace: Trace,
+    ) -> tasks.Started[SystemOneResponse]:
+        """`system_one` for sayso's server, which also has to know when cancelled work has stopped."""
         self._note_loop()
-        outcome: Future[SystemOneResponse] = Future()
-        task = self._answer(state, questions, messages, examples, diagnostics)
-        # Checking and tokenising a long request takes too long for the loop's own thread.
-        asyncio.get_running_loop().run_in_executor(None, tasks.start, task, outcome)
-        return await asyncio.wrap_future(outcome)
+        return tasks.start_in_thread(self._answer(state, questions, messages, examples, trace))
 
     @overload
     def system_one_many(
