@@ -11,6 +11,7 @@ from sayso.core.content import CallerModel, checked_content
 from sayso.core.model import Model
 from sayso.core.questions import DEFAULT_MAX_QUESTIONS
 from sayso.core.scoring import Confidence
+from sayso.core.work import DEFAULT_MAX_REQUEST_CHARS
 from sayso.errors import InvalidRequestError, located
 
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
@@ -99,6 +100,8 @@ class Settings(CallerModel):
     step_tokens: int | None = Field(default=None, ge=1)
     max_prompt_tokens: int = Field(default=32_768, ge=1)
     max_questions: int = Field(default=DEFAULT_MAX_QUESTIONS, ge=1)
+    # Not in dumps: it changes no answer, and a stopped job is found again by a digest of its settings.
+    max_request_chars: int = Field(default=DEFAULT_MAX_REQUEST_CHARS, ge=1, exclude=True)
     fitted: NameOrPath | None = None
     method: Method = "auto"
     reasoning: Annotated[ReasoningConfig | None, BeforeValidator(_reasoning_field)] = None
@@ -124,6 +127,7 @@ class Options(TypedDict, total=False):
     step_tokens: int | None
     max_prompt_tokens: int | None
     max_questions: int | None
+    max_request_chars: int | None
     fitted: str | os.PathLike[str] | None
     method: Method | None
     reasoning: ReasoningConfig | Mapping[str, Any] | None

@@ -41,7 +41,8 @@ def main() -> None:
     """Exits with 2 for a caller's mistake, and with 1 for a fault of the model."""
     try:
         try:
-            app(prog_name="sayso")
+            # On Windows, typer would expand `*`, `~` and `%NAME%` in every argument, the state among them.
+            app(prog_name="sayso", windows_expand_args=False)
         finally:
             sys.stdout.flush()
     except SaysoError as error:

@@ -19,6 +19,7 @@ from sayso.errors import (
     refuse_misspelt_ids,
     suggest,
 )
+from sayso.util.tasks import stop_if_cancelled
 
 MAX_OPTIONS = 255
 MAX_LEVELS = 50
@@ -41,6 +42,7 @@ def parse_examples(examples: object) -> tuple[Example, ...]:
         raise InvalidQuestionError(f"got {quote(examples)}; expected a list of examples. Put them in a list.")
     parsed = []
     for index, example in enumerate(examples):
+        stop_if_cancelled()
         with located(index):
             if not isinstance(example, Example | Mapping):
                 raise InvalidQuestionError(f"got {quote(example)}; write an example as {{state: ..., answer: ...}}.")
@@ -143,6 +145,7 @@ def parse_questions(questions: object, limit: int = DEFAULT_MAX_QUESTIONS) -> di
             )
         parsed = {}
         for question_id, question in questions.items():
+            stop_if_cancelled()
             if not isinstance(question_id, str) or not question_id:
                 raise InvalidQuestionError(f"got the id {quote(question_id)}. Use text that is not empty.")
             _check_name(question_id)
@@ -229,8 +232,11 @@ class ExampleLevel:
         return self._by_id.get(question_id, self._for_all)
 
     def refuse_misspelt_ids(self, question_ids: Collection[str]) -> None:
-        with located("examples"):
-            refuse_misspelt_ids(self._by_id, question_ids)
+        without_entry = [key for key in question_ids if key not in self._by_id]
+        for entry_id in (key for key in self._by_id if key not in question_ids):
+            stop_if_cancelled()
+            with located("examples"):
+                refuse_misspelt_ids([entry_id], without_entry)
 
 
 def with_examples(question_id: str, question: Question, *levels: ExampleLevel) -> Question:
@@ -244,6 +250,7 @@ def with_examples(question_id: str, question: Question, *levels: ExampleLevel) -
 def demonstrations(question_id: str, question: Question) -> tuple[Demonstration, ...]:
     checked = []
     for index, example in enumerate(question.examples):
+        stop_if_cancelled()
         try:
             outcome = outcomes(question)[resolve_answer(question, example.answer)]
             weights = () if example.probabilities is None else _weights(question, example.probabilities)

@@ -45,10 +45,10 @@ class LanguageModel(Model):
         return keys
 
     def prepare(self, questions: CheckedQuestions) -> Task[Decider]:
-        readouts = {
-            key: V1Readout(key, asked) if self.settings.prompt == "v1" else self.readout(key, asked)
-            for key, asked in questions.items()
-        }
+        readouts: dict[str, Readout] = {}
+        for key, asked in questions.items():
+            tasks.stop_if_cancelled()
+            readouts[key] = V1Readout(key, asked) if self.settings.prompt == "v1" else self.readout(key, asked)
         return tasks.ready(_ReadoutDecider(self, readouts))
 
     def shared_options(self) -> dict[str, Any]:
@@ -70,6 +70,7 @@ class _ReadoutDecider:
         while results_of:
             reads_of = {}
             for key, results in results_of.items():
+                tasks.stop_if_cancelled()
                 if failures := [result for result in results or () if isinstance(result, SaysoError)]:
                     endings[key] = failures[0]
                     continue

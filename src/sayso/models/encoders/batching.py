@@ -9,7 +9,7 @@ from sayso.config import Settings
 from sayso.errors import BackendError, first_line
 from sayso.models.checkpoints import loading, model_folder
 from sayso.models.encoders.specs import EmbedderFeatures, FeatureSpec, Vector, WordFeatures
-from sayso.util.tasks import Task, fail, finish
+from sayso.util.tasks import Task, fail, finish, working_for
 from sayso.util.threads import WorkerThread
 
 # Small enough that a new or a cancelled request is soon noticed.
@@ -92,7 +92,8 @@ class EncoderThread(WorkerThread[_Pending]):
             self.refuse_if_closed()
             for spec, encoder in self._encoders.items():
                 if wanted := [index for index, job in enumerate(batch) if spec in job.prepared]:
-                    computed = encoder.compute([batch[index].prepared[spec] for index in wanted])
+                    with working_for([job.future for job in batch]):
+                        computed = encoder.compute([batch[index].prepared[spec] for index in wanted])
                     for index, vector in zip(wanted, computed, strict=True):
                         vectors[index][spec] = vector
         except Exception as error:

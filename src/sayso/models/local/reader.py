@@ -95,6 +95,7 @@ class Runtime:
         return True
 
     def similarities(self, read: SimilarityRead) -> Scores:
+        stop_if_cancelled()
         self.encoder.refuse_long_text(read.text)
         cosines = self.embedder.get().similarities(read.text, tuple(read.candidates.values()))
         return dict(zip(read.candidates, cosines, strict=True))
@@ -151,6 +152,7 @@ class LocalReader(Reader):
     def _write(self, reads: Sequence[TextRead]) -> Task[list[GeneratedText]]:
         encoder, prompts = self._runtime.encoder, []
         for read in reads:
+            stop_if_cancelled()
             with located("questions", read.question_id):
                 prompts.append(self._encode_prompt(read.prompt))
         drafts = [

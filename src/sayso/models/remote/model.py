@@ -158,8 +158,8 @@ async def read_logits(capabilities: Capabilities, read: LogitRead, wants_mass: b
         if scores := read_top_logprobs(read, reply.positions):
             return scores
     raise MalformedAnswerError(
-        f"the model began {quote(reply.text)}, with no label among its likeliest tokens. Add examples, or use "
-        "method='structured'."
+        f"the model began {quote(reply.text)}, with no label among its likely tokens. Add examples, switch its "
+        "thinking off, or use method='structured'."
     )
 
 

@@ -18,6 +18,7 @@ from sayso.models.local.pytorch.devices import computing, taking_turns
 from sayso.models.local.pytorch.loading import quietly
 from sayso.models.local.pytorch.pooling import Pooling, published_pooling
 from sayso.models.local.tokens.chat import refuse_huge
+from sayso.util.tasks import stop_if_cancelled
 
 _WINDOW_TOKENS = 256
 _WINDOW_OVERLAP = 32
@@ -76,6 +77,7 @@ class Embedder:
         return _group_means(vectors, list(map(len, candidates)))
 
     def _windows(self, text: str, prefix: str) -> list[list[int]]:
+        stop_if_cancelled()
         with self._tokenizing:
             encoded = self._tokenizer(
                 [prefix + text],
@@ -99,6 +101,7 @@ class Embedder:
         pooled = torch.empty(len(windows), self._model.config.hidden_size)
         start = 0
         while start < len(waiting):
+            stop_if_cancelled()
             length = len(windows[waiting[start]])
             batch = waiting[start : start + max(1, _BATCH_TOKENS[self._model.device.type] // length)]
             batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]

@@ -15,6 +15,7 @@ from sayso.models.checkpoints import loading
 from sayso.models.local.engine.trie import Node, Tokens, shared_length
 from sayso.models.local.pytorch.devices import computing
 from sayso.models.local.pytorch.loading import load_model
+from sayso.util.tasks import is_cancelled
 
 _STEP_TOKENS = {"cpu": 512, "mps": 1024, "cuda": 4096}
 # A longer prompt runs whole and alone, which keeps the keys and values of one layer only.
@@ -67,7 +68,7 @@ class HiddenStates:
     @computing()
     def _run(self, nodes: Sequence[Node]) -> list[NDArray[Any]]:
         self._layer_outputs.clear()
-        self._runner.run(nodes, abandoned=lambda: False)
+        self._runner.run(nodes, abandoned=is_cancelled)
         vectors, end = [], 0
         for node in nodes:
             end += len(node.tokens)
