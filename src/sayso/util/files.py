@@ -22,22 +22,39 @@ def cache_folder() -> Path:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[Path]:
-    """Gives an empty file to write, which takes the place of `path` once it is on the disk."""
+def atomic_write(path: Path, source: os.stat_result | None = None) -> Iterator[Path]:
+    """Gives an empty file to write, which takes the place of `path` once it is on the disk.
+
+    `source` is the status of the file that the content comes from. Nobody who cannot read that can read this.
+    """
     for other in path.parent.glob(f".{glob.escape(path.name)}.sayso-{'?' * 8}"):
         # If its lock can be taken, its writer was killed, and the file is only in the way.
         with suppress(OSError), _claimed(other):
             pass
     with _claimed(path.with_name(f".{path.name}.sayso-{secrets.token_hex(4)}")) as staged:
         staged.touch(exist_ok=False)
-        if path.exists():  # Before any of the content, which may be private. The owner still has to write it.
-            staged.chmod(stat.S_IMODE(path.stat().st_mode) | stat.S_IRUSR | stat.S_IWUSR)
+        mode = stat.S_IMODE((path if path.exists() else staged).stat().st_mode)
+        if source is not None:
+            mode &= _shared_as(source, staged)
+        staged.chmod(mode | stat.S_IRUSR | stat.S_IWUSR)  # Before any of the content. The owner still has to write it.
         yield staged
         with staged.open("r+b") as file:
             os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, staged)
+        staged.chmod(mode)
         staged.replace(path)
+
+
+def _shared_as(source: os.stat_result, copy: Path) -> int:
+    """The permissions that `copy` may have. What only the source's group may read stays with that group."""
+    if source.st_mode & stat.S_IROTH:
+        return stat.S_IRWXU | stat.S_IRWXG | stat.S_IRWXO
+    if not source.st_mode & stat.S_IRGRP:
+        return stat.S_IRWXU
+    try:
+        shutil.chown(copy, group=source.st_gid)
+    except OSError:
+        return stat.S_IRWXU
+    return stat.S_IRWXU | stat.S_IRWXG
 
 
 @contextmanager
