@@ -3,11 +3,12 @@ import math
 import pytest
 
 from sayso import Choice, Example, InvalidQuestionError, Noul, Score, SystemOneClient
-from sayso.core.questions import demonstrations, resolve_answer
+from sayso.core.questions import demonstrations, outcomes, resolve_answer, wire_answer
 from tests.support.samples import TEAM, URGENT
 
 CHOICE = Choice(criteria={"billing": None, "technical": None})
 SCORE = Score(criteria=["low", "mid", "high"])
+STARS = Score(criteria=["1", "2", "3", "4", "5"])
 WIDE = Choice(criteria={f"option {number}": None for number in range(30)})
 
 
@@ -24,6 +25,13 @@ WIDE = Choice(criteria={f"option {number}": None for number in range(30)})
         (WIDE, "bd", 29),
         (SCORE, 2, 2),
         (SCORE, "a", 0),
+        (SCORE, "High", 2),
+        (STARS, 1, 0),
+        (STARS, 5, 4),
+        (STARS, "4", 3),
+        (STARS, "B", 1),
+        (Score(criteria=["1 star", "2 stars", "3 stars"]), 1, 0),
+        (Score(criteria=["1-2 days", "2-3 days", "3 days or more"]), 1, 1),
         (Noul(), True, 0),
         (Noul(), False, 1),
         (Noul(), "B", 1),
@@ -48,6 +56,8 @@ def test_answer_spellings(question, answer, index):
         (WIDE, "A"),
         (SCORE, 3),
         (SCORE, -1),
+        (SCORE, "1"),
+        (STARS, 0),
         (SCORE, True),
         (SCORE, 1.0),
         (Noul(), 1),
@@ -56,6 +66,12 @@ def test_answer_spellings(question, answer, index):
 def test_other_answers_are_refused(question, answer):
     with pytest.raises(InvalidQuestionError, match="does not match any option"):
         resolve_answer(question, answer)
+
+
+@pytest.mark.parametrize("question", [CHOICE, SCORE, STARS, Noul()])
+def test_an_example_that_is_sent_on_keeps_its_answer(question):
+    answers = [wire_answer(question, outcome) for outcome in outcomes(question)]
+    assert [resolve_answer(question, answer) for answer in answers] == list(range(len(answers)))
 
 
 def check(question, probabilities):

@@ -27,7 +27,10 @@ json_values = st.recursive(
     ("question", "message"),
     [
         ({"type": "choice", "criteria": {}}, r"questions\.q\.criteria: got \{\}.*at least one option"),
-        ({"type": "choice", "criteria": ["a", "b"]}, r"questions\.q\.criteria: got \['a', 'b'\]"),
+        ({"type": "choice", "criteria": "a, b"}, r"questions\.q\.criteria: got 'a, b'"),
+        ({"type": "choice", "criteria": []}, r"questions\.q\.criteria: got \[\].*at least one option"),
+        ({"type": "choice", "criteria": ["a", "a"]}, r"questions\.q\.criteria: the option 'a' appears twice"),
+        ({"type": "choice", "criteria": ["a", 2]}, r"questions\.q\.criteria: the option 2 is not text"),
         ({"type": "choice", "criteria": {1: None}}, r"questions\.q\.criteria: the key 1 is not text"),
         ({"type": "choice", "criteria": {"a": 3}}, r"questions\.q\.criteria\.a: got 3"),
         ({"type": "choice", "criteria": dict.fromkeys(map(str, range(256)))}, "got 256 options.*at most 255"),
@@ -73,6 +76,12 @@ def test_objects_equal_dicts():
         "anger": Score(instructions="How upset?", criteria=("Very calm", "Annoyed", "Very angry")),
         "urgent": Noul(instructions="Is it urgent?"),
     }
+
+
+def test_a_choices_options_may_be_a_list():
+    expected = Choice(criteria={"billing": "Payments", "other": None})
+    assert Choice(criteria=("billing", "other")).model_dump()["criteria"] == {"billing": None, "other": None}
+    assert parse_questions({"q": {"type": "choice", "criteria": [{"billing": "Payments"}, "other"]}}) == {"q": expected}
 
 
 def test_objects_raise_the_same_errors():

@@ -1,14 +1,15 @@
 """The three kinds of question, and their examples: which ones a question gets, and what each demonstrates."""
 
+import re
 import string
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from sayso.core.content import CallerModel, ContentField, OptionalContentField, checked_content
+from sayso.core.content import CallerModel, Content, ContentField, OptionalContentField, as_text, checked_content
 from sayso.core.states import State, parse_state
 from sayso.errors import (
     InvalidExampleError,
@@ -24,12 +25,15 @@ MAX_OPTIONS = 255
 MAX_LEVELS = 50
 DEFAULT_MAX_QUESTIONS = 400
 
+# As in "4", "4 stars" and "4 - good", but not in the range "4-6".
+_LEADING_NUMBER = re.compile(r"-?\d+(?![\d.,]*\d|\s*[-\u2013]\s*\d)")
+
 
 class Example(CallerModel):
     """A state with its right answer. The answer is checked when the example meets its question."""
 
     state: ContentField = Field(description="the text, object or conversation that the example is about")
-    answer: Any = Field(description="the right answer: an option's key, a level's index, or true or false")
+    answer: Any = Field(description="the right answer: an option's key, a level, or true or false")
     probabilities: Mapping[Any, Any] | None = None
 
 
@@ -57,20 +61,33 @@ Examples = Annotated[Sequence[Example], BeforeValidator(_examples_field), Field(
 
 
 class Choice(CallerModel):
-    """Pick one of up to 255 options. `criteria` maps each option's key to its description, or to None."""
+    """Pick one of up to 255 options. `criteria` maps each option's key to its description, or lists the keys."""
 
     type: Literal["choice"] = "choice"
     instructions: OptionalContentField = None
     criteria: Mapping[str, OptionalContentField] = Field(description='the options, as {"key": "description"}')
     examples: Examples = ()
 
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            *,
+            type: Literal["choice"] = "choice",
+            instructions: Content | None = None,
+            criteria: Mapping[str, Content | None] | Sequence[str],
+            examples: Sequence[Example] = (),
+        ) -> None: ...
+
     @field_validator("criteria", mode="before")
     @classmethod
     def _check_options(cls, options: object) -> object:
+        if isinstance(options, list | tuple) and options:
+            options = _listed_options(options)
         if not isinstance(options, Mapping) or not options:
             raise ValueError(
                 f'got {quote(options)}; a choice needs at least one option. Write {{"key": "description"}} '
-                "for each, with null for no description."
+                "for each, or a list of the keys."
             )
         if len(options) > MAX_OPTIONS:
             raise ValueError(
@@ -81,6 +98,19 @@ class Choice(CallerModel):
                 raise ValueError(f"the key {quote(key)} is not text. Put it in quotes.")
             _check_name(key, "criteria")
         return options
+
+
+def _listed_options(items: Sequence[object]) -> dict[object, object]:
+    """An item is a key, or `key: description`, which YAML reads as an object of one entry."""
+    options: dict[object, object] = {}
+    for item in items:
+        key, description = next(iter(item.items())) if isinstance(item, Mapping) and len(item) == 1 else (item, None)
+        if not isinstance(key, str):
+            raise ValueError(f"the option {quote(key)} is not text. Put it in quotes.")
+        if key in options:
+            raise ValueError(f"the option {quote(key)} appears twice. Rename or remove one.")
+        options[key] = description
+    return options
 
 
 class Score(CallerModel):
@@ -184,13 +214,26 @@ def outcomes(question: Question) -> list[str]:
             return ["true", "false"]
 
 
+def level_numbers(question: Score) -> dict[str, int]:
+    """The index of the level that each number names, on a scale such as "1" to "5", or "1 star" to "5 stars".
+
+    There a number is a name and not an index, in an example as in a label. For any other scale this is empty.
+    """
+    levels = [level.strip() if isinstance(level, str) else "" for level in question.criteria]
+    numbers = [found[0] if (found := _LEADING_NUMBER.match(level)) else None for level in levels]
+    counts_from_one = numbers == [str(number) for number in range(1, len(levels) + 1)]
+    if not counts_from_one and not any(level == number for level, number in zip(levels, numbers, strict=True)):
+        return {}
+    return {number: index for index, number in enumerate(numbers) if number and numbers.count(number) == 1}
+
+
 def wire_answer(question: Question, outcome: str) -> str | int | bool:
-    """An outcome as an example or a labelled row gives it."""
+    """An outcome as an example gives it."""
     match question:
         case Choice():
             return outcome
         case Score():
-            return int(outcome)
+            return as_text(question.criteria[int(outcome)]) if level_numbers(question) else int(outcome)
         case Noul():
             return outcome == "true"
 
@@ -269,8 +312,8 @@ def resolve_answer(question: Question, answer: object) -> int:
             return keys.index(answer)
         case Noul(), bool():
             return 0 if answer else 1
-        case Score(), int() if not isinstance(answer, bool) and 0 <= answer < len(keys):
-            return answer
+        case Score() as score, _ if (level := _level(score, answer)) is not None:
+            return level
         # Only ASCII is folded: Unicode would turn the dotless i and the long s into labels.
         case _, str() if answer.isascii():
             label = answer.strip().upper()
@@ -282,10 +325,22 @@ def resolve_answer(question: Question, answer: object) -> int:
         case Choice():
             remedy = suggest(answer, keys) if isinstance(answer, str) else "Give an option's key, in quotes."
         case Score():
-            remedy = f"Give a level's index, from 0 to {len(keys) - 1}."
+            remedy = f"Give a level's text, such as {quote(question.criteria[0])}"
+            remedy += "." if level_numbers(question) else f", or its index as an integer from 0 to {len(keys) - 1}."
         case Noul():
             remedy = "Give true or false."
     raise InvalidQuestionError(f"answer {quote(answer)} does not match any option of this question. {remedy}")
+
+
+def _level(question: Score, answer: object) -> int | None:
+    """The level that an answer gives by its text or by a number. A letter keeps its meaning as a position."""
+    levels, numbers = list(map(as_text, question.criteria)), level_numbers(question)
+    if isinstance(answer, int) and not isinstance(answer, bool):
+        return (numbers or {str(index): index for index in range(len(levels))}).get(str(int(answer)))
+    if not isinstance(answer, str) or answer.strip().upper() in letter_labels(len(levels)):
+        return None
+    alike = [index for index, level in enumerate(levels) if level.strip().casefold() == answer.strip().casefold()]
+    return alike[0] if len(alike) == 1 else numbers.get(answer.strip())
 
 
 def _weights(question: Question, probabilities: Mapping[Any, Any]) -> tuple[float, ...]:
