@@ -1,6 +1,7 @@
 """Files in and out, with errors that name them. Above all the JSON and YAML that people write by hand."""
 
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -15,7 +16,8 @@ from sayso.util.files import atomic_write
 
 STDIN = Path("-")
 
-_NUMBER_SIGN = re.compile(r" +#\d")
+_COMMENT = re.compile(r"(?:[ \t]+|[ \t]*\r?\n(?P<indent> +))#(?P<text>[^\r\n\0]*)")
+_KEYWORDS = ("choice", "score", "noul", "true", "false", "null", "~")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -34,10 +36,10 @@ def read_text(path: Path) -> str:
         raise InvalidRequestError(f"{display_name(path)}: line {line} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, source: os.stat_result | None = None) -> None:
     try:
         is_device = path.exists() and not path.is_file()
-        with nullcontext(path) if is_device else atomic_write(path.resolve()) as staged:
+        with nullcontext(path) if is_device else atomic_write(path.resolve(), source) as staged:
             staged.write_text(text, "utf-8", errors="backslashreplace")
     except OSError as error:
         raise InvalidRequestError(f"cannot write {path}: {error.strerror}. Choose another path.") from None
@@ -65,7 +67,10 @@ def read_document(path: Path) -> Any:
             if mark
             else ""
         )
-        problem = f"{place}{error.problem}. Indent with spaces, and put text that has a colon or a # in quotes."
+        problem = (
+            f"{place}{error.problem}. Indent with spaces, and put text that has a colon or a # in quotes. "
+            "A comment goes on a line of its own."
+        )
     except (UnicodeDecodeError, yaml.reader.ReaderError) as error:
         problem = f"it is not UTF-8 text ({first_line(error)}). Save it as UTF-8."
     except RecursionError:
@@ -89,20 +94,30 @@ def unique_keys(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
+def _runs_into_comment(node: yaml.ScalarNode) -> bool:
+    """YAML reads "posted in #support" and "the # of items?" as a few words and a comment."""
+    document, start = node.end_mark.buffer or "", node.start_mark.pointer or 0
+    comment = _COMMENT.match(document, node.end_mark.pointer or 0)
+    if not comment or node.value.lower() in _KEYWORDS:
+        return False
+    line = document[document.rfind("\n", 0, start) + 1 : start]
+    if comment["indent"] and len(comment["indent"]) <= len(line) - len(line.lstrip(" -")):
+        return False  # Only a line that is indented further could carry the text on.
+    text = comment["text"].rstrip()
+    if text[:1].strip("# \t"):
+        return True
+    is_unfinished = node.value[-1:].isalnum() and comment[0].startswith(" #")
+    return is_unfinished and (text.endswith("?") or re.match(r" (?:of\b|\d)", text) is not None)
+
+
 class _Loader(yaml.SafeLoader):
     """Only what JSON would call a number, a boolean or null is one, so `no`, `007` and `12:30` stay text."""
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
-        end = node.end_mark
-        # YAML would read "order #4471" as "order" and a comment.
-        if (
-            isinstance(node, yaml.ScalarNode)
-            and not node.style
-            and _NUMBER_SIGN.match(end.buffer or "", end.pointer or 0)
-        ):
-            raise yaml.MarkedYAMLError(problem="this would be dropped as a comment", problem_mark=end)
+        if isinstance(node, yaml.ScalarNode) and not node.style and _runs_into_comment(node):
+            raise yaml.MarkedYAMLError(problem="this would be dropped as a comment", problem_mark=node.end_mark)
         return super().construct_scalar(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
