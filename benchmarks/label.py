@@ -2,6 +2,7 @@
 
 python -m benchmarks.label overhead FILE --state COLUMN (--fitted FOLDER | --model NAME --noul QUESTION) --rows N
 python -m benchmarks.label scale FILE --state COLUMN --fitted FOLDER
+python -m benchmarks.label workbook FILE --state COLUMN --fitted FOLDER    (needs LibreOffice)
 python -m benchmarks.label head FILE --state COLUMN --model NAME --noul QUESTION --stores FOLDER [--sample N]
 """
 
@@ -9,12 +10,13 @@ import argparse
 import csv
 import random
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from itertools import cycle, islice
 from pathlib import Path
 
-from benchmarks.processes import command
 from sayso import Distillation, Noul, SystemOneClient, fit, label
 from sayso.data.tables.formats import Destination, open_table
 from sayso.data.tables.states import StateColumns
@@ -47,6 +49,12 @@ def timed(action, *arguments, **options):
     return time.perf_counter() - start, result
 
 
+def command(*arguments):
+    """Its seconds and its peak memory. A child inherits its parent's peak, so a small process starts it."""
+    starter = "import sys; from benchmarks.processes import command; print(*command(*sys.argv[1:]))"
+    return map(float, subprocess.check_output([sys.executable, "-c", starter, *map(str, arguments)]).split())
+
+
 def overhead(arguments, states, questions, scratch):
     """Each side loads its model. They take turns, after a round that is not counted."""
     states = list(numbered(random.Random(0).sample(states, len(states)), arguments.rows))
@@ -77,6 +85,25 @@ def scale(arguments, states, _, scratch):
             places = ["-o", scratch / f"out.{suffix}", "--store", scratch / f"{suffix}{count}.sqlite"]
             seconds, memory = command("label", data, "--fitted", arguments.fitted, *places)
             print(f"| {suffix} | {count:,} | {seconds:.1f} | {memory / 1e6:.0f} |", flush=True)
+
+
+def workbook(arguments, states, _, scratch):
+    """The input is saved by LibreOffice, which like Excel keeps all of a workbook's texts in one list."""
+    print("| From | To | Rows | Peak memory, MB |\n|---|---|---|---|")
+    columns = [Column(name, str) for name in ("state", "id", "name", "email", "order", "city", "stars", "price")]
+    for count in (10_000, 100_000):
+        rows = (
+            ([state, n, f"Customer {n}", f"c{n}@example.com", f"order-{n}", f"City {n % 500}", n % 5, n / 100], ())
+            for n, state in enumerate(numbered(states, count))
+        )
+        Destination.of(scratch / "in.csv", None, []).write([], rows, columns)
+        profile = f"-env:UserInstallation={(scratch / 'profile').as_uri()}"
+        convert = ["soffice", profile, "--headless", "--infilter=CSV:44,34,76", "--convert-to", "xlsx", "in.csv"]
+        subprocess.run(convert, cwd=scratch, check=True, capture_output=True)
+        for source, target in [("csv", "xlsx"), ("xlsx", "xlsx")]:
+            places = ["-o", scratch / f"out.{target}", "--store", scratch / f"{source}{count}.sqlite"]
+            _, memory = command("label", scratch / f"in.{source}", "--fitted", arguments.fitted, *places)
+            print(f"| {source} | {target} | {count:,} | {memory / 1e6:.0f} |", flush=True)
 
 
 def read_answers(path):
@@ -123,7 +150,7 @@ def head(arguments, states, questions, scratch):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("benchmark", choices=["overhead", "scale", "head"])
+    parser.add_argument("benchmark", choices=["overhead", "scale", "workbook", "head"])
     parser.add_argument("file", type=Path)
     for name in ("--state", "--fitted", "--model", "--embedder", "--noul"):
         parser.add_argument(name)
@@ -135,7 +162,7 @@ def main():
     parser.add_argument("--timed", type=int, default=100, help="the rows on which `head` times each part")
     arguments = parser.parse_args()
     questions = {"answer": Noul(instructions=arguments.noul)} if arguments.noul else None
-    benchmark = {"overhead": overhead, "scale": scale, "head": head}[arguments.benchmark]
+    benchmark = {"overhead": overhead, "scale": scale, "workbook": workbook, "head": head}[arguments.benchmark]
     with tempfile.TemporaryDirectory() as scratch:
         benchmark(arguments, read_states(arguments.file, arguments.state), questions, Path(scratch))
 

@@ -15,45 +15,12 @@ from openpyxl.styles import Font, PatternFill
 
 from sayso import InvalidRequestError
 from sayso.data.tables.formats import Destination, open_table
-from sayso.data.tables.states import StateColumns
-from sayso.data.tables.table import Column, distinct_names
+from sayso.data.tables.table import distinct_names
+from tests.data.files import NEW, cells, extend, saved, states, workbook
 
 FORMATS = ["csv", "tsv", "xlsx", "jsonl", "parquet"]
 TEXTS = ["Très bien, merci", 'A "fine" café;\nvery good']
 PLAIN = 'id,review\n007,"Très bien, merci"\n8,"A ""fine"" café;\nvery good"\n'
-NEW = [Column("answer", str), Column("sure", bool), Column("share", float)]
-
-
-def states(path, state="review", **options):
-    with open_table(path, state, **options) as table:
-        return list(map(StateColumns(table, state).state, table.rows()))
-
-
-def cells(path):
-    with open_table(path) as table:
-        return [table.columns, *(list(row.cells) for row in table.rows())]
-
-
-def extend(source, target, added=("x", True, 0.5), state=None, **options):
-    with open_table(source, state, **options) as table:
-        Destination.of(target, None, [source]).write_extended(table, NEW, ((row, added) for row in table.rows()))
-    return target
-
-
-def saved(path, content):
-    path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return path
-
-
-def workbook(path, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-    book.save(path)
-    return path
 
 
 AS_SAVED = {
@@ -67,6 +34,7 @@ AS_SAVED = {
     "title": "Reviews, by month; 2024\n\n" + PLAIN,
     "title like the column": "Review\n" + PLAIN,
     "export details": "Exported,today\nBy,the shop\n\n" + PLAIN,
+    "details as wide as the table": "Exported by,Ann\nFrom,the shop\n" + PLAIN,
     "other case": PLAIN.replace("review", " REVIEW "),
     "padded": PLAIN.replace(',"', ', "').replace("id,", "id, "),
     "blank lines at the end": PLAIN + "\n\n",
@@ -82,6 +50,9 @@ def test_a_csv_reads_the_same_however_it_was_saved(tmp_path, content):
 CODE_PAGES = {
     "cp1252": "café for £5",
     "cp1251": "Очень хороший товар",
+    "cp1250": "Przesyłka dotarła za późno, proszę o zwrot pieniędzy",
+    "cp1253": "Η παραγγελία δεν έφτασε ποτέ",  # noqa: RUF001
+    "cp1256": "لم يصل الطلب في الوقت المحدد",
     "cp932": "二重に請求されました",
     "cp949": "배송이 너무 늦었습니다",
     "gb18030": "这个产品的质量非常好",

@@ -46,7 +46,8 @@ def label(
     with open_table(source, state, sheet, encoding) as table, ExitStack() as resources:
         job = LabellingJob(table, questions, state, options, resources)
         taken = [source, job.runner.store.path]
-        destination = Destination.of(target, format or _implied_format(table, source, target), taken)
+        format = format or _implied_format(table, source, target)
+        destination = Destination.of(target, format, taken, table.permissions)
         destination.check_capacity(table, job.limit, job.columns.columns)
         reviewer = ReviewWriter(review, job, [*taken, target]) if review else None
         job.run(compute=not partial)
@@ -102,7 +103,11 @@ class _FrameTable(Table):
                 cells[index] = values[number]
             yield Row(number, cells)
 
-    def values(self, index: int) -> Sequence[object]:
+    def first_rows(self, count: int) -> list[Row]:
+        columns = [self.values(index, count) for index in range(len(self.columns))]
+        return [Row(number, cells) for number, cells in enumerate(zip(*columns, strict=True))]
+
+    def values(self, index: int, count: int | None = None) -> Sequence[object]:
         raise NotImplementedError
 
     def extended(self, rows: int, columns: dict[Column, list[object]]) -> Any:
@@ -110,8 +115,8 @@ class _FrameTable(Table):
 
 
 class _Pandas(_FrameTable):
-    def values(self, index: int) -> Sequence[object]:
-        column = self.frame.iloc[:, index]
+    def values(self, index: int, count: int | None = None) -> Sequence[object]:
+        column = self.frame.iloc[:count, index]
         # A list that came from Parquet is a numpy array here.
         values = (value.tolist() if hasattr(value, "tolist") else value for value in column)
         return [None if is_missing else value for value, is_missing in zip(values, column.isna(), strict=True)]
@@ -125,8 +130,8 @@ class _Pandas(_FrameTable):
 
 
 class _Polars(_FrameTable):
-    def values(self, index: int) -> Sequence[object]:
-        return list(self.frame.to_series(index).to_list())
+    def values(self, index: int, count: int | None = None) -> Sequence[object]:
+        return list(self.frame.to_series(index)[:count].to_list())
 
     def extended(self, rows: int, columns: dict[Column, list[object]]) -> Any:
         import polars as pl

@@ -1,13 +1,16 @@
 """The one place that knows every format: opening a table, and writing one whole or not at all."""
 
 import os
+import re
+import sqlite3
 import sys
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import IO, get_args
+from zipfile import ZipFile
 
 from sayso.data.tables.delimited import DELIMITERS, DelimitedTable, defused, write_delimited
 from sayso.data.tables.input_file import InputFile, open_input
@@ -27,9 +30,11 @@ SUFFIXES: dict[str, Format] = {
     ".parquet": "parquet",
 }
 
-_SIGNATURES: dict[bytes, Format] = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}
+_ZIP, _PARQUET = b"PK\x03\x04", b"PAR1"
+_MARKUP = re.compile(r"<(?:\?xml|!doctype|html|head|meta|table)\b", re.IGNORECASE)
+_SAVE_AS = "Open it in a spreadsheet, and save it as .xlsx or .csv."
 _UNREADABLE = {
-    b"\xd0\xcf\x11\xe0": "is an old workbook, or one with a password. Save it as .xlsx, with no password.",
+    b"\xd0\xcf\x11\xe0": "is an old workbook (.xls), or one with a password. Save it as .xlsx, with no password.",
     b"\x1f\x8b": "is compressed. Unpack it first, or pipe it in through gunzip.",
 }
 STDOUT = Path("-")
@@ -40,23 +45,28 @@ def open_table(
     path: Path, state: StateNames = None, sheet: str | None = None, encoding: str | None = None
 ) -> Iterator[Table]:
     """`-` is standard input. The header, and failing a `sheet` the sheet, is the one that has the `state` columns."""
-    with open_input(path, encoding) as input_file:
+    with open_input(path, encoding) as input_file, ExitStack() as resources:
         format = _format(input_file, path)
         if sheet is not None and format != "xlsx":
             raise InvalidRequestError(f"{input_file.name} is not a workbook, so it has no sheets. Leave --sheet out.")
+        table: Table
         match format:
             case "xlsx":
-                from sayso.data.tables.workbook import WorkbookTable
+                from sayso.data.tables.workbook.table import WorkbookTable
 
-                yield WorkbookTable(input_file, sheet, as_names(state))
+                # With no name, SQLite makes a private file that goes with the process, however that ends.
+                scratch = resources.enter_context(closing(sqlite3.connect("")))
+                table = WorkbookTable(input_file, scratch, sheet, as_names(state))
             case "parquet":
                 from sayso.data.tables.parquet import ParquetTable
 
-                yield ParquetTable(input_file)
+                table = ParquetTable(input_file)
             case "jsonl":
-                yield JsonLinesTable(input_file)
+                table = JsonLinesTable(input_file)
             case _:
-                yield DelimitedTable(input_file, format, as_names(state))
+                table = DelimitedTable(input_file, format, as_names(state))
+        table.permissions = input_file.permissions
+        yield table
 
 
 def _format(input_file: InputFile, path: Path) -> Format:
@@ -67,19 +77,44 @@ def _format(input_file: InputFile, path: Path) -> Format:
     for signature, problem in _UNREADABLE.items():
         if start.startswith(signature):
             raise InvalidRequestError(f"{input_file.name} {problem}")
-    if known := SUFFIXES.get(path.suffix.lower()) or _SIGNATURES.get(start):
+    if start == _ZIP:
+        _refuse_other_archives(input_file)
+        return "xlsx"
+    if known := SUFFIXES.get(path.suffix.lower()):
         return known
+    if start == _PARQUET:
+        return "parquet"
     first_line = next((line.strip() for line in input_file.lines() if line.strip()), "")
+    if _MARKUP.match(first_line):  # Many programs export such a page under the name .xls.
+        raise InvalidRequestError(f"{input_file.name} is HTML or XML. {_SAVE_AS}")
     return "jsonl" if first_line.startswith(("{", "[")) else "csv"
+
+
+def _refuse_other_archives(input_file: InputFile) -> None:
+    with input_file.parsed_as("a workbook"), input_file.binary() as file, ZipFile(file) as archive:
+        names = {name.lower() for name in archive.namelist()}
+    if "content.xml" in names:
+        raise InvalidRequestError(f"{input_file.name} is an OpenDocument file, such as .ods. {_SAVE_AS}")
+    if "xl/workbook.bin" in names:
+        raise InvalidRequestError(f"{input_file.name} is a binary workbook (.xlsb). {_SAVE_AS}")
+    if "[content_types].xml" not in names:
+        raise InvalidRequestError(
+            f"{input_file.name} is an archive, but no workbook. Unpack it, or export the table as .xlsx or .csv."
+        )
 
 
 @dataclass(frozen=True)
 class Destination:
+    """What is written is no more widely readable than a file with the `permissions`."""
+
     path: Path
     format: Format
+    permissions: os.stat_result | None = None
 
     @classmethod
-    def of(cls, path: Path, format: Format | None, taken: Collection[Path]) -> "Destination":
+    def of(
+        cls, path: Path, format: Format | None, taken: Collection[Path], permissions: os.stat_result | None = None
+    ) -> "Destination":
         """Checked before the work, which may take days. It may be none of the files that are `taken`."""
         format = format or SUFFIXES.get(path.suffix.lower())
         if format is None:
@@ -92,13 +127,15 @@ class Destination:
             refuse_overwriting(path, taken)
             if (path.exists() and not path.is_file()) or not os.access(path.resolve().parent, os.W_OK):
                 raise InvalidRequestError(f"cannot write {path}. Name a file in a folder that exists and is yours.")
-        return cls(path, format)
+        return cls(path, format, permissions)
 
     def check_capacity(self, table: Table, limit: int | None, columns: Sequence[Column]) -> None:
-        if self.format == "xlsx":
-            from sayso.data.tables.workbook import check_capacity
+        if self.format == table.format:
+            table.check_room(columns)
+        elif self.format == "xlsx":
+            from sayso.data.tables.workbook.writing import check_capacity
 
-            check_capacity(table, () if table.format == "xlsx" else islice(table.rows(), limit), len(columns))
+            check_capacity(table, islice(table.rows(), limit), len(columns))
 
     def write_extended(self, table: Table, columns: Sequence[Column], rows: Iterable[tuple[Row, Cells]]) -> None:
         """`rows` pairs the table's rows with their cells for the new `columns`."""
@@ -121,7 +158,7 @@ class Destination:
         with self._opened() as file:
             match self.format:
                 case "xlsx":
-                    from sayso.data.tables.workbook import write_workbook
+                    from sayso.data.tables.workbook.writing import write_workbook
 
                     write_workbook(file, names, lines)
                 case "parquet":
@@ -141,7 +178,7 @@ class Destination:
                 yield sys.stdout.buffer
                 sys.stdout.buffer.flush()
             else:
-                with atomic_write(self.path.resolve()) as staged, staged.open("wb") as file:
+                with atomic_write(self.path.resolve(), self.permissions) as staged, staged.open("wb") as file:
                     yield file
         except BrokenPipeError:
             raise  # The reader has seen enough, as `head` does.

@@ -2,10 +2,11 @@
 
 import os
 import shutil
+import stat
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -14,10 +15,11 @@ from typing import IO
 from sayso.data.documents import STDIN, display_name
 from sayso.errors import InvalidRequestError, first_line, quote
 
-# Unicode, and the Windows code pages that can be told apart. On a few accents, cp1250 would pass for cp1252.
+# Unicode, and the code pages in which Windows saves a CSV.
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
-    *("cp1252", "cp1251", "cp932", "cp949", "gb18030"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp874"),
+    *("cp932", "cp949", "gb18030", "big5"),
 )
 _LINES_SAMPLED = 1000
 # Below this there are only a few accents among Latin letters, and the "best" code page is a toss-up.
@@ -25,8 +27,10 @@ _LEAST_CONFIDENCE = 0.1
 
 
 class InputFile:
-    def __init__(self, file: IO[bytes], name: str, encoding: str | None) -> None:
-        self.name = name
+    """A pipe has no `permissions`."""
+
+    def __init__(self, file: IO[bytes], name: str, encoding: str | None, permissions: os.stat_result | None) -> None:
+        self.name, self.permissions = name, permissions
         self._file = file
         self._given_encoding = encoding
         self._version = self._current_version()
@@ -80,7 +84,7 @@ class InputFile:
             raise
         except Exception as error:
             raise InvalidRequestError(
-                f"{self.name} cannot be read as {kind} ({first_line(error)}). Save it again, with no password."
+                f"{self.name} cannot be read as {kind} ({first_line(error)}). It may be damaged: save or copy it again."
             ) from None
 
     def _current_version(self) -> tuple[int, int]:
@@ -98,10 +102,18 @@ def open_input(path: Path, encoding: str | None) -> Iterator[InputFile]:
     with ExitStack() as stack:
         try:
             file: IO[bytes] = sys.stdin.buffer if path == STDIN else stack.enter_context(path.open("rb"))
+            permissions = _permissions(file)
             if path == STDIN or not path.is_file():
                 pipe, file = file, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(pipe, file)
                 file.flush()
         except OSError as error:
             raise InvalidRequestError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-        yield InputFile(file, display_name(path), encoding)
+        yield InputFile(file, display_name(path), encoding, permissions)
+
+
+def _permissions(file: IO[bytes]) -> os.stat_result | None:
+    with suppress(OSError):  # Standard input may have been replaced by something that is no file.
+        if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode):
+            return status
+    return None

@@ -2,12 +2,13 @@
 
 import json
 import math
+import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import date, time
-from itertools import count
+from itertools import count, islice
 from typing import IO, Any, Literal, NamedTuple
 
 from sayso.errors import InvalidRequestError, quote
@@ -38,17 +39,34 @@ class Column(NamedTuple):
 
 
 class Table(ABC):
-    """`notes` has whatever was guessed in reading it."""
+    """`notes` has whatever was guessed in reading it. `permissions` are its file's, which bound those of a copy."""
 
     name: str
     columns: list[str]
     format: Format | None = None
     unit = "row"
     notes: Sequence[str] = ()
+    permissions: os.stat_result | None = None
+
+    @property
+    def is_grid(self) -> bool:
+        """Its header is a row like any other, and its cells cannot hold objects or lists."""
+        return self.format in ("csv", "tsv", "xlsx")
 
     @abstractmethod
     def rows(self) -> Iterator[Row]:
         """From the start. Only one pass may be under way at a time."""
+
+    def first_rows(self, count: int) -> list[Row]:
+        return list(islice(self.rows(), count))
+
+    def cell_problem(self, row: Row, index: int) -> str | None:
+        """Why a cell does not hold the value that it was meant to."""
+        return None
+
+    def check_room(self, columns: Sequence[Column]) -> None:
+        """Raises if `write_extended` could not add them."""
+        return
 
     def write_extended(self, file: IO[bytes], columns: Sequence[Column], rows: Iterable[tuple[Row, Cells]]) -> None:
         """Writes a copy in its own format, with more `columns`. `rows` pairs its rows with their new cells."""
@@ -78,6 +96,10 @@ class Table(ABC):
         names = [quote(name) for name in self.columns if name.strip()]
         more = ", ..." if len(names) > _MOST_COLUMNS_LISTED else ""
         return f"Its columns are {', '.join(names[:_MOST_COLUMNS_LISTED])}{more}." if names else "It is empty."
+
+
+def error_value_problem(cell_name: str, error: str) -> str:
+    return f"{cell_name} holds the spreadsheet error {error}. Mend its formula, or clear the cell."
 
 
 def plain_name(name: str) -> str:
