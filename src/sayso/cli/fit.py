@@ -28,6 +28,8 @@ def fit_command(
     label: shared.LabelNames = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
+    blank: shared.BlankLabels = None,
+    levels_from: shared.LevelsFrom = None,
     max_error: Annotated[
         list[str] | None,
         Option(
@@ -61,7 +63,7 @@ def fit_command(
 
     with progress_bars() as show:
         result = fit(
-            shared.labelled_file(data, state, label, sheet, encoding),
+            shared.labelled_file(data, state, label, sheet, encoding, blank, levels_from),
             shared.read_questions(questions) if questions else None,
             output,
             max_error=_rates(max_error or []),

@@ -1,27 +1,24 @@
 """Labelled rows, from a file or from Python, all checked before any model work."""
 
-import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sayso.client import SystemOneClient
-from sayso.core.content import as_text
 from sayso.core.question_set import QuestionSet
-from sayso.core.questions import Choice, ExamplesInput, Noul, Question, Score, outcomes
+from sayso.core.questions import ExamplesInput, Noul, Question
 from sayso.core.states import State
-from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, READ, SUGGESTED, answer_cells, prefixes
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, READ, SUGGESTED, prefixes
+from sayso.data.labels import BadCells, Blank, Conventions, LabelReader, Records, is_blank_label, parse_label
 from sayso.data.reviews import UNMARKED, ReviewMarks, own_column
 from sayso.data.tables.formats import open_table
 from sayso.data.tables.json_lines import JsonLinesTable
 from sayso.data.tables.states import StateColumns, StateNames
-from sayso.data.tables.table import Row, cell_text, is_blank, typed_text
+from sayso.data.tables.table import Row, cell_text, is_blank
 from sayso.errors import InvalidRequestError, SaysoError, located, quote, read_from, refuse_misspelt_ids, suggest
-
-Records = list[tuple[str, Any]]
 
 _PREFIXES = list(islice(prefixes(), 10))
 
@@ -30,7 +27,8 @@ class LabelledFile:
     """A file for `evaluate` or `fit`. `labels` names the column of each question whose id is not that column's name.
 
     It is JSON Lines with a `labels` object, or any table. It is read once, so that standard input too can serve several
-    evaluations.
+    evaluations. `blank` says whether a blank yes/no label means "no" or is one to "skip", and `levels_from` whether
+    numbers count a score's levels from 0 or from 1. Each is needed only where the labels leave it in doubt.
     """
 
     def __init__(
@@ -41,10 +39,14 @@ class LabelledFile:
         labels: Mapping[str, str] | None = None,
         sheet: str | None = None,
         encoding: str | None = None,
+        blank: Blank | None = None,
+        levels_from: int | None = None,
     ) -> None:
+        self.conventions = Conventions(blank, levels_from)
         self._state, self._named = state, dict(labels or {})
         with open_table(Path(path).expanduser(), state, sheet, encoding) as table:
             self._table, self._rows = table, list(table.rows())
+            self.permissions = table.permissions
             self._nested = None
             if isinstance(table, JsonLinesTable) and "labels" in table.columns and not labels:
                 self._nested = list(table.records())
@@ -62,8 +64,9 @@ class LabelledFile:
             raise InvalidRequestError(f"{table.name} has no rows. Check the file.")
         if questions is None:
             raise InvalidRequestError(f"no questions for {table.name}. Give a questions file.")
-        states = StateColumns(table, self._state)
+        states = StateColumns(table, self._state, self._rows)
         columns = self._label_columns(questions, states)
+        self._refuse_bad_rows(states, columns.values())
         if both := set(states.indices) & set(columns.values()):
             name = quote(table.columns[both.pop()])
             raise InvalidRequestError(f"the column {name} is both the state and a label. Leave it out of --state.")
@@ -76,15 +79,20 @@ class LabelledFile:
         records: Records = []
         for row in self._rows:
             with read_from(place := table.place(row.number)):
-                if row.problem:
-                    raise InvalidRequestError(row.problem)
                 if (state := states.state(row)) is not None:
-                    labels = {key: self._label(row, index, questions[key]) for key, index in columns.items()}
+                    labels = {key: table.as_added(row.cells[index]) for key, index in columns.items()}
                     record = {"state": state, "labels": labels, "hard": None if hard is None else row.cells[hard]}
                     labelled_by = None if author is None else cell_text(table.as_added(row.cells[author]))
                     record |= _as_reviewed(marks, row, labels, labelled_by) if marks else {"labelled_by": labelled_by}
                     records.append((place, record))
         return records
+
+    def _refuse_bad_rows(self, states: StateColumns, label_columns: Collection[int]) -> None:
+        table, bad = self._table, BadCells()
+        for row in self._rows:
+            for problem in filter(None, [states.problem(row), *(table.cell_problem(row, at) for at in label_columns)]):
+                bad.add(table.place(row.number), problem)
+        bad.refuse()
 
     def _label_columns(self, questions: Mapping[str, Question], states: StateColumns) -> dict[str, int]:
         table, columns = self._table, {}
@@ -111,20 +119,6 @@ class LabelledFile:
             )
         return columns
 
-    def _label(self, row: Row, index: int, question: Question) -> object:
-        cell = self._table.as_added(row.cells[index])
-        if is_blank(cell) or not isinstance(question, Score):
-            return cell
-        text = typed_text(cell)
-        levels = list(map(typed_text, answer_cells(question)))
-        if levels.count(text) == 1:
-            return levels.index(text)
-        # On a scale of "1" to "5", a cell is the level's name, and never its index.
-        if text.isdigit() and any(map(str.isdigit, levels)):
-            with located("labels", self._table.columns[index]):
-                raise InvalidRequestError(f"{quote(text)} is none of the levels. {suggest('', levels)}")
-        return cell
-
     def _author_column(self, index: int) -> int | None:
         """Where `sayso label` recorded who answered, if it wrote that column."""
         table, name = self._table, self._table.columns[index]
@@ -144,7 +138,6 @@ def _as_reviewed(marks: ReviewMarks, row: Row, labels: Mapping[str, object], mod
     return {"labels": {}, "skipped": list(labels) if marks.was_reached(row) else []}
 
 
-_TRUTHS = {"true": "true", "yes": "true", "1": "true", "false": "false", "no": "false", "0": "false"}
 _MARK = Noul()
 
 
@@ -179,8 +172,12 @@ def labelled_rows(
 ) -> list[LabelledRow]:
     has_shared = questions is not None or bool(client.fitted_questions)
     shared = client.question_set(questions, examples) if has_shared else None
+    source = LabelledFile(data) if isinstance(data, str | os.PathLike) else data
+    records = _records(source, shared, limit)
+    conventions = source.conventions if isinstance(source, LabelledFile) else Conventions(blank="skip")
+    reader = LabelReader(shared.questions if shared else {}, records, conventions)
     rows, label_ids = [], set[str]()
-    for place, record in islice(_records(data, shared), limit):
+    for place, record in records[:limit]:
         with read_from(place):
             if not isinstance(record, Mapping) or not isinstance(record.get("labels"), Mapping):
                 raise InvalidRequestError(
@@ -190,13 +187,14 @@ def labelled_rows(
             if question_set is None:
                 raise InvalidRequestError("no questions. Give a questions file, or each row its own.")
             label_ids.update(map(str, record["labels"]))
-            labels = _labels(record["labels"], question_set.questions)
+            labels = reader.read(place, record, question_set.questions)
             skipped, unmarked = tuple(record.get("skipped") or ()), bool(record.get("unmarked"))
             if labels or skipped:
                 state = question_set.check_state(record.get("state"), record.get("messages"))
                 labelled_by = str(record.get("labelled_by") or "") or None
                 hard = _is_hard(record.get("hard"))
                 rows.append(LabelledRow(place, state, question_set, labels, hard, labelled_by, skipped, unmarked))
+    reader.finish()
     if not any(row.labels for row in rows):
         found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "no row has labels"
         raise TooFewLabelsError(f"nothing to score: {found}. Key each row's labels by the ids of the questions.")
@@ -228,53 +226,15 @@ def failure_notes(failures: Sequence[SaysoError], rows: int) -> list[str]:
     return [f"{len(failures)} of {rows} rows got no usable answer, and are left out. The first: {failures[0]}"]
 
 
-def _records(data: Data, shared: QuestionSet | None) -> Iterable[tuple[str, Any]]:
-    source = LabelledFile(data) if isinstance(data, str | os.PathLike) else data
+def _records(source: Data, shared: QuestionSet | None, limit: int | None) -> Records:
+    """All that there are, since they tell how to read each other's labels. Only an iterator stops at the `limit`."""
     if isinstance(source, LabelledFile):
         return source.records(shared.questions if shared else None)
-    return ((f"row {number}", record) for number, record in enumerate(source, 1))
-
-
-def _labels(given: Mapping[str, Any], questions: Mapping[str, Question]) -> dict[str, str]:
-    labels = {}
-    with located("labels"):
-        refuse_misspelt_ids(given.keys(), questions.keys())
-        for question_id, question in questions.items():
-            if not _is_blank(question, given.get(question_id)):
-                with located(question_id):
-                    labels[question_id] = parse_label(question, given[question_id])
-    return labels
-
-
-def _is_blank(question: Question, label: object) -> bool:
-    """A spreadsheet exports a missing label as empty text, and a data frame as NaN."""
-    if isinstance(label, str):
-        return not label.strip() and label not in outcomes(question)
-    return label is None or (isinstance(label, float) and math.isnan(label))
+    assert isinstance(source, Iterable)
+    given = source if isinstance(source, Sequence) else islice(source, limit)
+    return [(f"row {number}", record) for number, record in enumerate(given, 1)]
 
 
 def _is_hard(mark: object) -> bool:
     with located("hard"):
-        return not _is_blank(_MARK, mark) and parse_label(_MARK, mark) == "true"
-
-
-def parse_label(question: Question, label: object) -> str:
-    """Labels are typed by people and exported by spreadsheets, so case, spaces and `1.0` for 1 are forgiven."""
-    keys = outcomes(question)
-    text = str(int(label) if isinstance(label, float) and label.is_integer() else label)
-    match question:
-        case Choice():
-            spellings, remedy = [(key, key) for key in keys], None
-        case Score():
-            spellings = [*zip(keys, keys, strict=True)]
-            if isinstance(label, str):
-                spellings += zip(map(as_text, question.criteria), keys, strict=True)
-            remedy = f"Give a level's index as a number from 0 to {len(keys) - 1}."
-        case Noul():
-            spellings, remedy = list(_TRUTHS.items()), "Give true or false."
-    exact = {key for spelling, key in spellings if spelling == text}
-    matches = exact or {key for spelling, key in spellings if spelling.casefold() == text.strip().casefold()}
-    if len(matches) != 1:
-        remedy = remedy or suggest(text, keys)  # Only now: it compares the label with every option.
-        raise InvalidRequestError(f"{quote(label)} matches {len(matches) or 'none'} of the answers. {remedy}")
-    return matches.pop()
+        return not is_blank_label(_MARK, mark) and parse_label(_MARK, mark) == "true"
