@@ -48,8 +48,9 @@ def main() -> None:
     except SaysoError as error:
         from sayso.cli.display import printable
 
-        print(f"sayso: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InvalidRequestError) else 1)
+        is_mistake = isinstance(error, InvalidRequestError)  # It may list several, one a line.
+        print("sayso:", printable(str(error), keep="\n" if is_mistake else ""), file=sys.stderr)
+        sys.exit(2 if is_mistake else 1)
     except OSError as error:  # Every file that sayso opens has an error of its own, so this is standard output.
         if error.errno not in _DISK_IS_FULL:
             raise

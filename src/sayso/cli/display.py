@@ -192,6 +192,8 @@ def show_labelling(result: LabelResult, output: Path) -> None:
     for stage in result.stages:
         rate = stage.states / stage.seconds
         console.print(f"{stage.name}: {stage.states} states in {stage.seconds:.1f} s, {rate:.1f} a second", style="dim")
+    read = ", ".join(map(repr, result.state_columns))
+    console.print(printable(f"Read the column{'s' * (len(result.state_columns) != 1)} {read}."), soft_wrap=True)
     counts = {f"answered by {name}": rows for name, rows in result.answered_by.items()}
     counts |= {
         "left blank for an empty state": result.blank,

@@ -28,6 +28,8 @@ def evaluate_command(
     label: shared.LabelNames = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
+    blank: shared.BlankLabels = None,
+    levels_from: shared.LevelsFrom = None,
     fitted: shared.Fitted = None,
     model: Annotated[list[str] | None, Option(metavar="NAME", help=f"{shared.MODEL_HELP} Repeat to compare.")] = None,
     revision: shared.Revision = None,
@@ -52,7 +54,7 @@ def evaluate_command(
 
     _check_outputs([report, predictions, store], inputs=[data, questions])
     asked = shared.read_questions(questions) if questions else None
-    rows = shared.labelled_file(data, state, label, sheet, encoding)
+    rows = shared.labelled_file(data, state, label, sheet, encoding, blank, levels_from)
     runs = []
     for name, form in product(model or [""], map(str, prompt or [PromptChoice("auto")])):
         options = client_options | Options(
@@ -71,9 +73,10 @@ def evaluate_command(
     if report:
         from sayso.evaluation.report import write_report  # matplotlib is slow to import.
 
-        write_report(runs, report)
+        write_report(runs, report, rows.permissions)
     if predictions:
-        write_text(predictions, "".join(json.dumps(line) + "\n" for run in runs for line in _lines(run)))
+        lines = (json.dumps(line) + "\n" for run in runs for line in _lines(run))
+        write_text(predictions, "".join(lines), rows.permissions)
     if as_json:
         dumps = [run.model_dump(mode="json") for run in runs]
         print(json.dumps(dumps[0] | ({"runs": dumps} if len(runs) > 1 else {})))

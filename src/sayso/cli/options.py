@@ -12,6 +12,7 @@ from typer import Argument, Option
 from sayso.config import DEFAULT_MODEL, KEY_VARIABLE, Api, Effort, Method, Options, Precision, PromptName, ReasoningMode
 from sayso.data.documents import read_document
 from sayso.data.labelled import LabelledFile
+from sayso.data.labels import Blank
 from sayso.errors import InvalidRequestError, quote
 
 MODEL_HELP = (
@@ -44,6 +45,10 @@ StateFlags = Annotated[
 ]
 LabelNames = Annotated[
     list[str] | None, Option(metavar="ID=COLUMN", help="The column of a question's labels. Default: the question's id.")
+]
+BlankLabels = Annotated[Blank | None, Option(help="Whether a blank yes/no label means no, or is one to skip.")]
+LevelsFrom = Annotated[
+    int | None, Option(min=0, max=1, metavar="0|1", help="The number by which labels give a score's lowest level.")
 ]
 Sheet = Annotated[str | None, Option(metavar="NAME", help="The workbook's sheet. Default: the one with the columns.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="A text file's encoding, if it is not recognised.")]
@@ -126,7 +131,13 @@ def _with_flags(command: Callable[..., None], *groups: Callable[..., Options]) -
 
 
 def labelled_file(
-    data: Path, state: list[str] | None, label: list[str] | None, sheet: str | None, encoding: str | None
+    data: Path,
+    state: list[str] | None,
+    label: list[str] | None,
+    sheet: str | None,
+    encoding: str | None,
+    blank: Blank | None,
+    levels_from: int | None,
 ) -> LabelledFile:
     for value in label or []:
         if "=" not in value:
@@ -134,7 +145,9 @@ def labelled_file(
                 f"--label: got {quote(value)}. Write a question's id and a column, as team=class."
             )
     labels = dict(value.split("=", 1) for value in label or [])
-    return LabelledFile(data, state=state, labels=labels, sheet=sheet, encoding=encoding)
+    return LabelledFile(
+        data, state=state, labels=labels, sheet=sheet, encoding=encoding, blank=blank, levels_from=levels_from
+    )
 
 
 def read_questions(path: Path) -> Any:

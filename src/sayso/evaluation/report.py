@@ -30,12 +30,17 @@ Runs = Sequence[Sequence[Prediction]]
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"]
 
 
-def write_report(evaluations: Evaluation | Sequence[Evaluation], path: str | os.PathLike[str]) -> None:
-    """Several evaluations of the same questions are shown side by side. The report quotes the states of mistakes."""
+def write_report(
+    evaluations: Evaluation | Sequence[Evaluation], path: str | os.PathLike[str], source: os.stat_result | None = None
+) -> None:
+    """Several evaluations of the same questions are shown side by side.
+
+    The report quotes the states of mistakes, so it is no more widely readable than the rows' `source` file.
+    """
     runs = [evaluations] if isinstance(evaluations, Evaluation) else list(evaluations)
     if len({frozenset(run.questions) for run in runs}) != 1:
         raise InvalidRequestError("a report compares evaluations of the same questions. Write one report for each set.")
-    write_text(Path(path), render_page("evaluation/report.html", runs=runs, parts=sections(runs)))
+    write_text(Path(path), render_page("evaluation/report.html", runs=runs, parts=sections(runs)), source)
 
 
 def render_page(template: str, **values: object) -> str:

@@ -12,7 +12,7 @@ from sayso.bulk.answers import Answerer, StoredAnswer
 from sayso.bulk.runner import BulkRunner, Stage
 from sayso.client import LazyClient
 from sayso.config import Options, Settings
-from sayso.core.questions import outcomes, wire_answer
+from sayso.core.questions import outcomes
 from sayso.core.scoring import most_probable
 from sayso.data.labelled import TooFewLabelsError
 from sayso.labelling.backlog import Backlog, answer_states
@@ -120,7 +120,7 @@ class Distiller:
         for each in self._sample:
             if answers := self._teacher.answers(each.key):
                 labels = {
-                    key: wire_answer(question, outcomes(question)[most_probable(answer.probabilities)])
+                    key: outcomes(question)[most_probable(answer.probabilities)]
                     for (key, question), answer in zip(self._questions.items(), answers, strict=True)
                 }
-                yield {"state": each.state, "labels": labels, "labelled_by": self._teacher.name}
+                yield {"state": each.state, "labels": labels, "labelled_by": self._teacher.name, "levels_from": 0}

@@ -100,6 +100,7 @@ class LabellingJob:
         renamed = [f"The new columns start with {prefix!r}, as a name was already taken."] if prefix else []
         return LabelResult(
             rows=tally.answered_by.total() + tally.blank + tally.failed + tally.pending,
+            state_columns=self.states.names,
             answered=tally.answered_by.total(),
             blank=tally.blank,
             failed=tally.failed,
@@ -141,12 +142,12 @@ class LabellingJob:
 
     def _readable_states(self) -> Iterator[DistinctState]:
         for row in self._rows():
-            if not row.problem and (state := self.states.state(row)):
+            if not self.states.problem(row) and (state := self.states.state(row)):
                 yield DistinctState.of(state, row.number)
 
     def _new_cells(self, row: Row) -> Cells:
-        if row.problem:
-            return self._failed(row, row.problem)
+        if problem := self.states.problem(row):
+            return self._failed(row, problem)
         if (state := self.states.state(row)) is None:
             self._tally.blank += 1
             return self.columns.unanswered(None)

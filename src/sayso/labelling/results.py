@@ -107,6 +107,7 @@ class LabelResult(FrozenModel):
     """
 
     rows: int
+    state_columns: list[str]
     answered: int
     blank: int
     failed: int

@@ -9,7 +9,8 @@ from sayso.core.scoring import most_probable
 from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, DRAW, HARD, READ, SUGGESTED
 from sayso.data.reviews import draw_name
 from sayso.data.tables.formats import STDOUT, Destination
-from sayso.data.tables.states import MARK
+from sayso.data.tables.headers import MARK
+from sayso.data.tables.states import marked_cell
 from sayso.data.tables.table import Cells, Column, distinct_names
 from sayso.errors import InvalidRequestError, quote
 from sayso.labelling.job import LabellingJob
@@ -27,7 +28,7 @@ class ReviewWriter:
         self.path = Path(review.path).expanduser()
         if self.path == STDOUT:
             raise InvalidRequestError("the review file cannot go to standard output. Name a file.")
-        self._destination = Destination.of(self.path, None, taken)
+        self._destination = Destination.of(self.path, None, taken, job.table.permissions)
         self._refuse_to_lose_corrections()
 
     def write(self) -> str:
@@ -93,7 +94,7 @@ class ReviewWriter:
         for question, answer in zip(self._job.columns.questions, answers, strict=True):
             labels.append(question.answers[most_probable(answer.probabilities)])
             suggestions += [labels[-1], round(max(answer.probabilities), DIGITS)]
-        return [*parts, *labels, None, draw is None, *suggestions, answered_by, number, draw]
+        return [*map(marked_cell, parts), *labels, None, draw is None, *suggestions, answered_by, number, draw]
 
     def _refuse_to_lose_corrections(self) -> None:
         """Only a review file that is exactly as sayso wrote it is replaced."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sayso.config import EVERY_ANSWER, MaxError
 from sayso.core.questions import Question, outcomes
-from sayso.data.labelled import parse_label
+from sayso.data.labels import parse_label
 from sayso.errors import InvalidRequestError, located, quote, suggest
 
 Bounds = dict[int | None, float]

@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from sayso.core.questions import letter_labels
 from sayso.lm.readouts.logits import Calibration
 from sayso.models.fitted.heads import means_anything_else
 from sayso.util.files import file_digest
@@ -45,7 +46,7 @@ def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
     return {
         "format": 2,
         "base": base,
-        "questions": manifest["questions"],
+        "questions": {key: _question(question) for key, question in manifest["questions"].items()},
         "tensors": manifest["tensors"],
         "heads": heads,
     }
@@ -68,6 +69,15 @@ def sampled_digest(folder: Path) -> str:
                 file.seek(path.stat().st_size * sample // _SAMPLES_OF_A_FILE)
                 hasher.update(file.read(_SAMPLE_BYTES))
     return _SAMPLED + hasher.hexdigest()
+
+
+def _question(question: dict[str, Any]) -> dict[str, Any]:
+    """In format 1, an example's number is a level's index even where levels are named by numbers. A letter still is."""
+    if question["type"] != "score" or "examples" not in question:
+        return question
+    letters = dict(enumerate(letter_labels(len(question["criteria"]))))
+    examples = [each | {"answer": letters.get(each["answer"], each["answer"])} for each in question["examples"]]
+    return question | {"examples": examples}
 
 
 def _spec(source: dict[str, Any]) -> dict[str, Any]:

@@ -81,7 +81,6 @@ function option(line) {
 function example(line, id, type) {
   const [, text, answer] = line.match(/^(.*)=>(.+)$/s)?.map((piece) => piece.trim()) ?? [];
   if (!answer) throw new Error(`In ${id}, the example “${line}” has no answer. End it with “=> answer”.`);
-  if (type === "score" && /^\d+$/.test(answer)) return { state: text, answer: Number(answer) };
   return { state: text, answer: type === "noul" && /^(true|false)$/.test(answer) ? answer === "true" : answer };
 }
 
