@@ -16,6 +16,7 @@ from sayso.errors import InvalidRequestError, located
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
 DEFAULT_BUDGET = 300.0
+DEFAULT_TASK_CHARACTERS = 45_000
 EVERY_ANSWER = "*"
 KEY_VARIABLE = "SAYSO_REMOTE_API_KEY"
 
@@ -92,6 +93,7 @@ class Settings(CallerModel):
     prompt: PromptName = "auto"
     confidence: Confidence = "max"
     calibrate: bool = True
+    readout: NameOrPath | None = None
     embedder: NameOrPath = DEFAULT_EMBEDDER
     device: str = "auto"
     precision: Precision = "auto"
@@ -117,6 +119,7 @@ class Options(TypedDict, total=False):
     prompt: PromptName | None
     confidence: Confidence | None
     calibrate: bool | None
+    readout: str | os.PathLike[str] | None
     embedder: str | os.PathLike[str] | None
     device: str | None
     precision: Precision | None

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from sayso import SystemOneClient
+from sayso.lm.prompts.formats import INSTRUCTION
 from tests.support.models import probabilities, same_answers
 from tests.support.samples import QUESTIONS, TEAM, TICKET, TRANSCRIPT, URGENT
 
@@ -45,12 +46,11 @@ def test_the_question_moves_last_after_an_assistant_turn(tiny):
     assert prompt.index("Hi") < prompt.index("Goodbye") < prompt.index("Is it urgent?")
 
 
-def test_system_and_developer_turns_are_folded_in_order(client):
+def test_system_and_developer_turns_are_evidence_in_the_user_turn(client):
     chat = [{"role": role, "content": f"the {role} text"} for role in ["developer", "user", "system"]]
     system, rest = prompt_for(client, chat).split("<|im_end|>", 1)
-    assert system.endswith("\n\nthe developer text\n\nthe system text")
-    assert "the user text" in rest
-    assert "system" not in rest
+    assert system.endswith(INSTRUCTION)
+    assert "user\nConversation:\nsystem: the developer text\nuser: the user text\nsystem: the system text" in rest
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def save_tiny_model(folder, model_type="llama", *, template=None, stored=torch.b
 
 
 @lru_cache(maxsize=2)
-def _plain_model(name):
+def plain_model(name):
     # Only the eager implementation honours soft caps and attention sinks.
     return AutoModelForCausalLM.from_pretrained(model_folder(name), dtype=torch.float32, attn_implementation="eager")
 
@@ -58,7 +58,7 @@ def _plain_model(name):
 @lru_cache(maxsize=256)
 @torch.inference_mode()
 def plain_logits(name, token_ids):
-    output = _plain_model(name)(input_ids=torch.tensor([token_ids]), use_cache=False, logits_to_keep=1)
+    output = plain_model(name)(input_ids=torch.tensor([token_ids]), use_cache=False, logits_to_keep=1)
     return output.logits[0, -1].double()
 
 

@@ -12,6 +12,7 @@ from sayso.cli.evaluate import evaluate_command
 from sayso.cli.fit import fit_command
 from sayso.cli.label import label_command
 from sayso.cli.serve import serve
+from sayso.cli.train_readout import train_readout_command
 from sayso.errors import InvalidRequestError, SaysoError
 
 _DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -22,6 +23,7 @@ app.command("eval")(evaluate_command)
 app.command("fit")(fit_command)
 app.command("label")(label_command)
 app.command()(serve)
+app.command("train-readout")(train_readout_command)
 
 
 @app.callback()

@@ -23,6 +23,7 @@ from sayso.evaluation.results import Evaluation, sections
 from sayso.labelling.results import LabelResult
 
 if TYPE_CHECKING:
+    from sayso.training.readout.report import ReadoutReport
     from sayso.training.results import FitResult
 
 _BAR_CELLS = 24
@@ -105,6 +106,24 @@ def show_fit(result: "FitResult") -> None:
     console.print(
         printable(f"Wrote {result.folder} from {result.rows} rows in {result.seconds:.0f} s."), soft_wrap=True
     )
+
+
+def show_readout(report: "ReadoutReport") -> None:
+    console = plain_console()
+    table = Table("task, left out", box=None, header_style="bold", pad_edge=False)
+    for heading in "cases", "skill", "accuracy", "calibration error":
+        table.add_column(heading, justify="right")
+    for name, task in report.tasks.items():
+        skill = "" if task.skill is None else f"{task.skill:.2f}"
+        table.add_row(printable(name), str(task.cases), skill, f"{task.accuracy:.2f}", f"{task.calibration_error:.2f}")
+    console.print(table)
+    if report.unread_cases:
+        console.print(
+            f"\nThe model could not read {report.unread_cases} cases, which were passed over.", style="yellow"
+        )
+    layers = ", ".join(map(str, report.card.layers))
+    console.print()
+    console.print(printable(f"Wrote {report.path}, which reads the layers {layers}."), soft_wrap=True)
 
 
 @contextmanager

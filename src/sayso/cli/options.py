@@ -23,6 +23,12 @@ PROMPT_HELP = "The prompt format."
 ModelFlag = Annotated[str | None, Option(metavar="NAME", help=MODEL_HELP)]
 Revision = Annotated[str | None, Option(metavar="COMMIT", help="The model's branch, tag or commit.")]
 PromptFlag = Annotated[PromptName, Option(help=PROMPT_HELP)]
+ReadoutFlag = Annotated[
+    Path | None, Option(metavar="FILE", help="A readout from `sayso train-readout`. Default: the model's own, if any.")
+]
+NoCalibrate = Annotated[
+    bool, Option("--no-calibrate", help="Read the model's own logits, with no learned readout and no correction.")
+]
 EmbedderFlag = Annotated[
     str | None, Option(metavar="NAME", help="The sentence embedder that ranks long lists of options.")
 ]
@@ -62,11 +68,22 @@ def _model_options(
     model: ModelFlag = None,
     revision: Revision = None,
     prompt: PromptFlag = "auto",
+    readout: ReadoutFlag = None,
+    no_calibrate: NoCalibrate = False,
     embedder: EmbedderFlag = None,
     device: Device = "auto",
     precision: ModelPrecision = "auto",
 ) -> Options:
-    return Options(model=model, revision=revision, prompt=prompt, embedder=embedder, device=device, precision=precision)
+    return Options(
+        model=model,
+        revision=revision,
+        prompt=prompt,
+        readout=readout,
+        calibrate=False if no_calibrate else None,
+        embedder=embedder,
+        device=device,
+        precision=precision,
+    )
 
 
 def _remote_options(

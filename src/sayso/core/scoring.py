@@ -41,6 +41,10 @@ def softmax(logits: Sequence[float]) -> list[float]:
     return [math.exp(logit - total) for logit in logits]
 
 
+def blend(first: Sequence[float], second: Sequence[float], share_of_second: float) -> list[float]:
+    return [(1 - share_of_second) * one + share_of_second * other for one, other in zip(first, second, strict=True)]
+
+
 def expected_level(probabilities: Sequence[float]) -> float:
     return math.fsum(level * probability for level, probability in enumerate(probabilities))
 

@@ -1,29 +1,43 @@
 """What every language model does with questions: it gives each a readout, and runs their plans side by side."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sayso.config import JSON_METHODS, Settings
 from sayso.core.model import CheckedQuestion, CheckedQuestions, Decider, Decisions, Model, Trace
 from sayso.core.states import State
 from sayso.errors import BackendError, InvalidRequestError, SaysoError, located
-from sayso.lm.prompts import v1
-from sayso.lm.readouts.logits import V1Readout
-from sayso.lm.reads import Reader, Readout
+from sayso.lm.prompts import formats, v1
+from sayso.lm.readouts.logits import Calibration, V1Readout
+from sayso.lm.reads import Plan, Reader, Readout
 from sayso.util import tasks
 from sayso.util.files import digest
 from sayso.util.tasks import Task
 
 
+@dataclass(frozen=True)
+class EarlierRelease:
+    """How a release answered, for the folders that were fitted on it: by logits, with this wording and calibration."""
+
+    wording: int
+    find_calibration: Callable[[Path], Calibration]
+
+
 class LanguageModel(Model):
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, release: EarlierRelease | None = None) -> None:
         if settings.prompt == "v1" and (settings.reasoning or settings.method in JSON_METHODS):
             problem = "'v1' reads labels, and has no place for reasoning or JSON. Use the default prompt."
             raise InvalidRequestError(problem, ("prompt",))
         self.settings = settings
+        self.release = release
         self.reads_state_as_data = settings.prompt == "v1"
+
+    @property
+    def wording(self) -> int:
+        return self.release.wording if self.release else formats.WORDING_VERSION
 
     @abstractmethod
     def readout(self, question_id: str, asked: CheckedQuestion) -> Readout:
@@ -51,9 +65,21 @@ class LanguageModel(Model):
         }
         return tasks.ready(_ReadoutDecider(self, readouts))
 
+    def with_transcripts_as_evidence(self, readout: Readout) -> Readout:
+        """For the readouts that show a conversation as chat turns."""
+        return readout if self.wording == 1 else _EvidenceReadout(readout)
+
     def shared_options(self) -> dict[str, Any]:
         """The part of `Identity.options` that all language models have."""
         return self.settings.model_dump(mode="json", include={"prompt", "reasoning"})
+
+
+@dataclass(frozen=True)
+class _EvidenceReadout:
+    readout: Readout
+
+    def plan(self, state: State) -> Plan[list[float]]:
+        return self.readout.plan(formats.as_evidence(state))
 
 
 @dataclass(frozen=True)

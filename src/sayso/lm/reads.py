@@ -1,6 +1,6 @@
 """Reads: what a readout asks of a language model. Nothing outside a language model sees them."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -18,12 +18,14 @@ class Prompt:
 
     An `exact` prompt is refused, not adapted, where the model needs its turns merged or a verbalizer split.
     `seams` are texts in the turns before which other prompts are likely to part from this one.
+    A prompt that is `in_user_turn` has no assistant turn: its last turn stays open, and `prefill` goes on with it.
     """
 
     turns: tuple[Turn, ...]
     prefill: str
     exact: bool = False
     seams: tuple[str, ...] = ()
+    in_user_turn: bool = False
 
     @property
     def images(self) -> list[Image]:
@@ -37,6 +39,16 @@ class LogitRead:
     question_id: str
     prompt: Prompt
     verbalizers: Mapping[str, tuple[str, ...]]
+
+
+@dataclass(frozen=True)
+class HeadRead:
+    """Asks for a head's logit of each answer, from the hidden states after each of that answer's `endings`."""
+
+    question_id: str
+    prompt: Prompt
+    endings: Mapping[str, tuple[str, ...]]
+    head: Callable[[Any], list[float]]
 
 
 @dataclass(frozen=True)
@@ -69,7 +81,7 @@ class GeneratedText:
         return f"{self.thought}\n\n{self.said.strip()}".strip()
 
 
-Read = LogitRead | SimilarityRead | TextRead
+Read = LogitRead | HeadRead | SimilarityRead | TextRead
 Scores = Mapping[str, float]
 """By answer, its logit; or by candidate, its cosine."""
 ReadResult = Scores | GeneratedText | SaysoError

@@ -44,6 +44,10 @@ def full_name(name: str) -> str:
     return str(folder.resolve()) if folder.is_dir() else name
 
 
+def full_path(path: str) -> str:
+    return str(Path(path).expanduser().resolve())
+
+
 def pinned_name(name: str, folder: Path) -> tuple[str, str | None]:
     """A full name and a commit that will find `folder` again, however the Hub's branches move."""
     return full_name(name), None if Path(name).expanduser().is_dir() else folder.name

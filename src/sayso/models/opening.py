@@ -10,7 +10,7 @@ from sayso.config import Settings
 from sayso.core.model import Model
 
 if TYPE_CHECKING:
-    from sayso.models.local.model import FindCalibration
+    from sayso.lm.model import EarlierRelease
 
 
 def open_model(settings: Settings, sdk_client: object = None, own_model: Model | None = None) -> Model:
@@ -23,21 +23,21 @@ def open_model(settings: Settings, sdk_client: object = None, own_model: Model |
 
     fit = read_folder(Path(settings.fitted).expanduser())
     settings = fitted_settings(fit, settings, _is_served(settings, sdk_client))
-    return FittedModel(fit, settings, own_model or _language_model(settings, sdk_client, fit.find_calibration))
+    return FittedModel(fit, settings, own_model or _language_model(settings, sdk_client, fit.release))
 
 
-def _language_model(settings: Settings, sdk_client: object, find_calibration: "FindCalibration | None" = None) -> Model:
+def _language_model(settings: Settings, sdk_client: object, release: "EarlierRelease | None" = None) -> Model:
     if not _is_served(settings, sdk_client):
         from sayso.models.local.model import LocalModel
 
-        return LocalModel(settings, find_calibration)
+        return LocalModel(settings, release)
     if settings.api == "systemone":
         from sayso.models.remote.passthrough import PassthroughModel
 
         return PassthroughModel(settings, sdk_client)
     from sayso.models.remote.model import RemoteModel
 
-    return RemoteModel(settings, sdk_client)
+    return RemoteModel(settings, sdk_client, release)
 
 
 def _is_served(settings: Settings, sdk_client: object) -> bool:

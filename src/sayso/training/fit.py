@@ -23,7 +23,7 @@ from sayso.data.labelled import (
 )
 from sayso.data.reviews import UNMARKED
 from sayso.errors import InvalidRequestError, SaysoError, quote, suggest
-from sayso.models.checkpoints import full_name
+from sayso.models.checkpoints import full_name, full_path
 from sayso.models.fitted.folder import Fit, RecordedBase, RecordedSettings, check_destination, write_folder
 from sayso.models.fitted.heads import READOUT, Head
 from sayso.training.bounds import parse_bounds
@@ -136,6 +136,7 @@ def _recorded_base(client: SystemOneClient, heads: Iterable[Head], sources: Sour
     model, given = client.model, client.settings
     settings = given.model_dump(include=set(RecordedSettings.model_fields))
     settings["embedder"] = full_name(given.embedder)
+    settings["readout"] = given.readout and full_path(given.readout)
     weights, expected = None, {}
     # A model that the search never reached is not downloaded only to be pinned.
     if sources.readout.was_used or model.address or Path(given.model).expanduser().is_dir():

@@ -6,7 +6,7 @@ import numpy as np
 
 from sayso.core.questions import Choice, Question, outcomes
 from sayso.errors import InvalidRequestError, quote, suggest
-from sayso.lm.readouts.shortlist import option_texts
+from sayso.lm.prompts.options import option_texts
 from sayso.models.encoders.specs import FeatureSpec, Vector
 from sayso.models.fitted.heads import READOUT, Array, Head, OutOfDistribution, RareClasses, means_anything_else
 from sayso.training.learners import name_directions

@@ -7,7 +7,7 @@ from contextlib import closing
 
 from sayso.bulk.runner import OnProgress
 from sayso.core.questions import outcomes
-from sayso.lm.readouts.shortlist import option_texts
+from sayso.lm.prompts.options import option_texts
 from sayso.models.encoders.specs import EmbedderFeatures, HiddenFeatures
 from sayso.training.dataset import LEAST_TRAINING_ROWS
 from sayso.training.learners import ClassPrior, Learner, LinearLearner, NameSimilarity, OutOfFold, ReadoutLearner

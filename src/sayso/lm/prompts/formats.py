@@ -12,7 +12,7 @@ from sayso.lm.reads import Prompt
 
 # Every word of a prompt changes probabilities. Raise this with any change to the golden files, or to the way that a
 # readout turns logits into probabilities. It is part of a model's identity.
-WORDING_VERSION = 1
+WORDING_VERSION = 2
 
 INSTRUCTION = "Read the text, then answer the question about it."
 _THINK = "Do not answer yet. First weigh the evidence for each possible answer, in a few sentences."
@@ -49,6 +49,12 @@ def render(
     turns += _question_and_state(question, state_turns, state_last)
     seams = (question.block, *(plain_text(turn.content) for turn in state_turns[:1]))
     return Prompt(merge_neighbours(turns), question.prefill, seams=seams)
+
+
+def as_evidence(state: State) -> State:
+    """A conversation with system turns becomes one user turn. Only wording 1 lets `render` add them to sayso's own."""
+    has_system_turn = any(turn.role in ("system", "developer") for turn in state.turns)
+    return State(None, (_as_one_turn(state),)) if has_system_turn else state
 
 
 def _question_and_state(question: WordedQuestion, state: list[Turn], state_last: bool) -> list[Turn]:

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from sayso.core.model import CheckedQuestion
 from sayso.core.questions import Demonstration, Noul, Score
-from sayso.core.scoring import softmax, v1_noul
+from sayso.core.scoring import blend, softmax, v1_noul
 from sayso.core.states import State
 from sayso.lm.prompts import formats, v1
 from sayso.lm.prompts.verbalizers import VerbalizedQuestion
@@ -53,14 +53,14 @@ class LogitReadout:
         if self.question.kind is Score:
             # Neighbouring levels are always close, so both orders always count, and a reversed rubric mirrors exactly.
             forward, backward = yield from self._read(state, self.question, self.question.reversed())
-            return softmax(_blend(forward, backward, 0.5))
+            return softmax(blend(forward, backward, 0.5))
         (forward,) = yield from self._read(state, self.question)
         best, second, *_ = sorted(forward, reverse=True)
         closeness = 1 - (best - second) / self.calibration.close_call
         if closeness <= 0:
             return softmax(forward)
         (backward,) = yield from self._read(state, self.question.reversed())
-        return softmax(_blend(forward, backward, 0.5 * min(1, closeness / _FADE)))
+        return softmax(blend(forward, backward, 0.5 * min(1, closeness / _FADE)))
 
     def _noul(self, state: State) -> Plan[list[float]]:
         views = [self, replace(self, examples=(), state_last=False)] if self.also_without_examples else [self]
@@ -81,10 +81,6 @@ class LogitReadout:
     def _read_of(self, state: State, order: VerbalizedQuestion) -> LogitRead:
         prompt = formats.render(order, state, self.examples, self.state_last)
         return LogitRead(self.question_id, prompt, order.spellings())
-
-
-def _blend(first: Sequence[float], second: Sequence[float], share_of_second: float) -> list[float]:
-    return [(1 - share_of_second) * one + share_of_second * other for one, other in zip(first, second, strict=True)]
 
 
 class V1Readout:

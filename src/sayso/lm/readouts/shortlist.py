@@ -1,15 +1,14 @@
 """A choice among many options: an embedder ranks them, and the model decides among the first few."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from sayso.core.content import as_text
-from sayso.core.questions import Choice, Demonstration, Question
+from sayso.core.questions import Choice, Demonstration
 from sayso.core.scoring import softmax
 from sayso.core.states import State, state_text
 from sayso.lm.prompts import formats
+from sayso.lm.prompts.options import is_catch_all, option_texts, spoken_names
 from sayso.lm.prompts.verbalizers import TellsApart, verbalize_options
 from sayso.lm.reads import LogitRead, Plan, Scores, SimilarityRead
 
@@ -17,11 +16,6 @@ _SHORTLIST = 8
 # Turns a cosine into a logit. It is the scale at which sentence embedders are trained.
 SIMILARITY_SCALE = 20
 _NONE_OF_THESE = "none of these"
-_CATCH_ALL_NAME = re.compile(
-    r"others?|none( of .*)?|unknown|misc(ellaneous)?|general|n/?a|not applicable|out of scope|oos|off topic"
-    r"|fallback|no match|unrelated|(some|any|every)thing else"
-)
-_CATCH_ALL_DESCRIPTION = re.compile(r"(some|any|every)thing else|none of the|no other|not covered")
 
 
 class ShortlistReadout:
@@ -40,7 +34,7 @@ class ShortlistReadout:
         self._examples = examples
         self._temperature = temperature
         self._tells_apart = tells_apart
-        self._names = _spoken_names(list(question.criteria))
+        self._names = spoken_names(list(question.criteria))
         self._catch_alls = sorted(key for key in question.criteria if is_catch_all(question, key))[:2]
         self._candidates = self._candidate_texts()
 
@@ -84,21 +78,3 @@ class ShortlistReadout:
             for example in self._examples:
                 texts.get(example.outcome, []).append(state_text(example.state))
         return {key: tuple(each) for key, each in texts.items()}
-
-
-def is_catch_all(question: Choice, key: str) -> bool:
-    name, description = re.sub(r"[_-]", " ", key), as_text(question.criteria[key] or "")
-    return bool(_CATCH_ALL_NAME.fullmatch(name.lower()) or _CATCH_ALL_DESCRIPTION.match(description.lower()))
-
-
-def option_texts(question: Question) -> list[str]:
-    """Each option of a choice in words, for an embedder. Other questions have none."""
-    options = question.criteria if isinstance(question, Choice) else {}
-    names = _spoken_names(list(options))
-    return [f"{names[key]}: {as_text(about)}" if about else names[key] for key, about in options.items()]
-
-
-def _spoken_names(keys: Sequence[str]) -> dict[str, str]:
-    """`card_arrival` as `card arrival`: fewer tokens, and closer to what a state says."""
-    spoken = {key: key.replace("_", " ") for key in keys}
-    return spoken if len(set(spoken.values())) == len(keys) else dict(zip(keys, keys, strict=True))

@@ -8,7 +8,7 @@ from sayso.config import Settings
 from sayso.core.model import CheckedQuestion, Identity
 from sayso.core.questions import Choice, demonstrations
 from sayso.errors import InvalidQuestionError, InvalidRequestError, quote
-from sayso.models.checkpoints import full_name, model_folder, weights_digest
+from sayso.models.checkpoints import full_name, full_path, model_folder, weights_digest
 from sayso.models.fitted import format_1
 from sayso.models.fitted.folder import Fit, RecordedBase
 
@@ -27,6 +27,8 @@ def fitted_settings(fit: Fit, given: Settings, is_served: bool) -> Settings:
     chosen = {name: value for name, value in chosen.items() if value != "auto"}
     if "embedder" in chosen:
         chosen["embedder"] = full_name(given.embedder)
+    if given.readout:
+        chosen["readout"] = full_path(given.readout)
     # A precision stays "auto" only if no head depends on it, and a method is checked against the server.
     free = {name for name in ("precision", "method") if recorded[name] == "auto"}
     if not is_served and _is_same_model(fit.base, chosen.get("model", recorded["model"]), chosen.get("revision")):

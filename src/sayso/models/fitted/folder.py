@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Final, Literal
@@ -16,7 +16,7 @@ from safetensors import SafetensorError
 from sayso.config import Api, Method, Precision, PromptName, ReasoningConfig
 from sayso.core.questions import Question, outcomes, parse_questions
 from sayso.errors import InvalidRequestError, first_line, quote
-from sayso.lm.readouts.logits import Calibration
+from sayso.lm.model import EarlierRelease
 from sayso.models.encoders.specs import Stored
 from sayso.models.fitted import format_1
 from sayso.models.fitted.heads import Array, Head, StoredArray
@@ -38,6 +38,7 @@ class RecordedSettings(Stored):
     prompt: PromptName
     calibrate: bool
     embedder: str
+    readout: str | None = None
     method: Method = "auto"
     reasoning: ReasoningConfig | None = None
     api: Api | None = None
@@ -66,7 +67,7 @@ class Fit:
     heads: Mapping[str, Head]
     seen: Array | None
     digest: str = ""
-    find_calibration: Callable[[Path], Calibration] | None = None
+    release: EarlierRelease | None = None
 
 
 class _Manifest(Stored):
@@ -144,10 +145,8 @@ def _read(folder: Path) -> Fit:
     questions = parse_questions(manifest.questions, len(manifest.questions))
     if any(len(outcomes(questions[key])) != len(head.predictor.bias) for key, head in manifest.heads.items()):
         raise ValueError("a question's answers have been edited")
-    find_calibration = format_1.calibration if version == 1 else None
-    return Fit(
-        folder.resolve().name, manifest.base, questions, manifest.heads, manifest.seen, digest(stored), find_calibration
-    )
+    release = format_1.RELEASE if version == 1 else None
+    return Fit(folder.resolve().name, manifest.base, questions, manifest.heads, manifest.seen, digest(stored), release)
 
 
 def _tensor_file(data: bytes) -> str:

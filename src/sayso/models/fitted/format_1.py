@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
+from sayso.lm.model import EarlierRelease
 from sayso.lm.readouts.logits import Calibration
 from sayso.models.fitted.heads import means_anything_else
 from sayso.util.files import file_digest
@@ -11,13 +12,19 @@ from sayso.util.files import file_digest
 _SAMPLED = "sampled:"
 _SAMPLES_OF_A_FILE = 16
 _SAMPLE_BYTES = 2**16
-_WORDING_VERSION = 1
 # By the SHA-256 of config.json alone: ibm-granite/granite-3.3-2b-instruct, and any copy of its configuration.
 _CALIBRATIONS = {
     "9202d328d8368958aab7dad89a8e6aa35c250b3a2eedd2d8850ee0bcceca65f6": Calibration(
         list_temperature=5.0, noul_temperature=2.5, yes_bias=6.5, close_call=2.0
     )
 }
+
+
+def _calibration(folder: Path) -> Calibration:
+    return _CALIBRATIONS.get(file_digest(folder / "config.json"), Calibration())
+
+
+RELEASE = EarlierRelease(wording=1, find_calibration=_calibration)
 
 
 def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -27,7 +34,7 @@ def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
     identity = {}
     if manifest["wording"]:
         is_passthrough = server and server["method"] == "systemone"
-        identity = {"wording": None if is_passthrough else _WORDING_VERSION, **(server or {})}
+        identity = {"wording": None if is_passthrough else RELEASE.wording, **(server or {})}
     base = {
         "settings": settings,
         "served": bool(server),
@@ -49,10 +56,6 @@ def upgrade(manifest: dict[str, Any]) -> dict[str, Any]:
         "tensors": manifest["tensors"],
         "heads": heads,
     }
-
-
-def calibration(folder: Path) -> Calibration:
-    return _CALIBRATIONS.get(file_digest(folder / "config.json"), Calibration())
 
 
 def is_sampled(digest: str) -> bool:

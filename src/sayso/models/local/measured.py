@@ -9,9 +9,13 @@ from sayso.models.checkpoints import weights_digest
 
 @dataclass(frozen=True)
 class MeasuredModel:
-    """It is `checked_in_int8` if its accuracy holds, and its probabilities move no more than in llama.cpp's Q8_0."""
+    """It is `checked_in_int8` if its accuracy holds, and its probabilities move no more than in llama.cpp's Q8_0.
+
+    `readout` names its learned readout in readouts/. `calibration` is for the prompts that read logits all the same.
+    """
 
     checked_in_int8: bool = False
+    readout: str | None = None
     calibration: Calibration = field(default_factory=Calibration)
 
 
@@ -20,6 +24,7 @@ MEASURED_MODELS = {
     # ibm-granite/granite-3.3-2b-instruct
     "f68acbb9b05f5caff1d047eec77d89c030e4a2885c955d774bb754780d2d1578": MeasuredModel(
         checked_in_int8=True,
+        readout="granite-3.3-2b-instruct.safetensors",
         calibration=Calibration(list_temperature=5.0, noul_temperature=2.5, yes_bias=6.5, close_call=2.0),
     ),
     # HuggingFaceTB/SmolLM2-360M-Instruct

@@ -1,6 +1,5 @@
 """A language model in this process, and the readout that each question gets from it."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
@@ -10,33 +9,44 @@ from sayso.config import JSON_METHODS, Precision, Settings
 from sayso.core.model import CheckedQuestion, Identity, Trace
 from sayso.core.questions import Choice, Question
 from sayso.errors import InvalidRequestError
-from sayso.lm.model import LanguageModel
-from sayso.lm.prompts import formats
+from sayso.lm.heads import ReadoutWeights
+from sayso.lm.model import EarlierRelease, LanguageModel
 from sayso.lm.prompts.verbalizers import TellsApart, verbalize
+from sayso.lm.readouts.learned import LearnedReadout, LongListReadout, has_long_list
 from sayso.lm.readouts.logits import Calibration, LogitReadout
 from sayso.lm.readouts.reasoning import ReasonedReadout
 from sayso.lm.readouts.shortlist import ShortlistReadout
 from sayso.lm.reads import Reader, Readout
-from sayso.models.checkpoints import full_name, loading, model_folder, pinned_name, tokenizer_digest, weights_digest
+from sayso.models.checkpoints import (
+    full_name,
+    full_path,
+    loading,
+    model_folder,
+    pinned_name,
+    tokenizer_digest,
+    weights_digest,
+)
 from sayso.models.local.measured import measured_model
 from sayso.models.local.reader import LocalReader, Runtime
+from sayso.models.local.readout_files import load_readout, option_needing_logits, readout_file
 from sayso.util import tasks
+from sayso.util.files import file_digest
 from sayso.util.tasks import Task
 from sayso.util.threads import LazyResource
 
 _REMOTE_OPTIONS = ("api", "max_concurrency", "deadline", "extra_body")
 
-FindCalibration = Callable[[Path], Calibration]
 _MOST_OPTIONS_LISTED = 20
 
 
 class LocalModel(LanguageModel):
-    def __init__(self, settings: Settings, find_calibration: FindCalibration | None = None) -> None:
-        """A fitted folder of an earlier format brings `find_calibration`, for the constants that it was fitted on."""
+    def __init__(self, settings: Settings, release: EarlierRelease | None = None) -> None:
         _refuse_remote_options(settings)
-        super().__init__(settings)
+        if settings.readout and (option := option_needing_logits(settings)):
+            problem = f"given together with {option}, which selects the logit readout. Leave one of them out."
+            raise InvalidRequestError(problem, ("readout",))
+        super().__init__(settings, release)
         self.name = settings.model
-        self._find_calibration = find_calibration
         self._runtime = LazyResource(self._open_runtime)
         self._concurrency = 1
 
@@ -55,9 +65,16 @@ class LocalModel(LanguageModel):
         return self._concurrency
 
     def readout(self, question_id: str, asked: CheckedQuestion) -> Readout:
+        runtime = self.runtime
+        if self._learned and has_long_list(asked.question):
+            runtime.embedder.get()
+            return LongListReadout(question_id, asked, self._learned)
+        if self._learned:
+            return LearnedReadout(question_id, asked, self._learned)
         if needs_shortlist(asked.question, self.settings):
-            self.runtime.embedder.get()
-        return local_readout(question_id, asked, self.settings, self._calibration, self.runtime.tells_apart)
+            runtime.embedder.get()
+        readout = local_readout(question_id, asked, self.settings, self._calibration, runtime.tells_apart)
+        return self.with_transcripts_as_evidence(readout)
 
     def reader(self, trace: Trace) -> Reader:
         return LocalReader(self.runtime, trace)
@@ -71,10 +88,10 @@ class LocalModel(LanguageModel):
             runtime.close()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return LocalModel, (with_full_names(self.settings), self._find_calibration)
+        return LocalModel, (with_full_names(self.settings), self.release)
 
     def _open_runtime(self) -> Runtime:
-        runtime = Runtime(self._folder, self.settings)
+        runtime = Runtime(self._folder, self.settings, self._learned.card.layers if self._learned else ())
         self._concurrency = runtime.concurrency
         return runtime
 
@@ -83,9 +100,17 @@ class LocalModel(LanguageModel):
         return model_folder(self.name, self.settings.revision)
 
     @cached_property
+    def _readout_file(self) -> Path | None:
+        return None if self.release else readout_file(self.settings, self._folder)
+
+    @cached_property
+    def _learned(self) -> ReadoutWeights | None:
+        return load_readout(self._readout_file, self.name, self._folder) if self._readout_file else None
+
+    @cached_property
     def _calibration(self) -> Calibration:
-        if self._find_calibration:
-            return self._find_calibration(self._folder)
+        if self.release:
+            return self.release.find_calibration(self._folder)
         return measured_model(self._folder).calibration
 
     @cached_property
@@ -93,13 +118,14 @@ class LocalModel(LanguageModel):
         settings, folder = self.settings, self._folder
         options = {
             "tokenizer": tokenizer_digest(folder),
-            "calibration": asdict(self._calibration) if settings.calibrate else None,
+            "calibration": asdict(self._calibration) if settings.calibrate and not self._learned else None,
+            "readout": file_digest(self._readout_file) if self._readout_file and self._learned else None,
             "embedder": full_name(settings.embedder),
         }
         return Identity(
             weights=weights_digest(folder),
             precision=resolved_precision(settings, folder),
-            wording=formats.WORDING_VERSION,
+            wording=self.wording,
             options=self.shared_options() | options,
             checkpoint=pinned_name(self.name, folder),
         )
@@ -115,7 +141,8 @@ def resolved_precision(settings: Settings, folder: Path) -> Precision:
 
 
 def with_full_names(settings: Settings) -> Settings:
-    return settings.model_copy(update={"model": full_name(settings.model), "embedder": full_name(settings.embedder)})
+    names = {"model": full_name(settings.model), "embedder": full_name(settings.embedder)}
+    return settings.model_copy(update=names | ({"readout": full_path(settings.readout)} if settings.readout else {}))
 
 
 def _refuse_remote_options(settings: Settings) -> None:

@@ -1,22 +1,36 @@
 """Carries out reads in this process: prompts become tokens, and tokens become branches for the engine."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from sayso.config import Settings
 from sayso.core.answers import Reading, Usage
 from sayso.core.model import Trace
 from sayso.core.scoring import log_sum_exp
 from sayso.errors import InvalidRequestError, located
-from sayso.lm.reads import GeneratedText, LogitRead, Prompt, Read, Reader, ReadResult, Scores, SimilarityRead, TextRead
+from sayso.lm.heads import Array
+from sayso.lm.reads import (
+    GeneratedText,
+    HeadRead,
+    LogitRead,
+    Prompt,
+    Read,
+    Reader,
+    ReadResult,
+    Scores,
+    SimilarityRead,
+    TextRead,
+)
 from sayso.models.checkpoints import loading
 from sayso.models.local.engine.engine import Engine
-from sayso.models.local.engine.trie import Tokens, trie_size
+from sayso.models.local.engine.trie import Tokens, shared_length, trie_size
 from sayso.models.local.engine.work import Branch, BranchLogits, JobResult
 from sayso.models.local.tokens.chat import EncodedPrompt
 from sayso.models.local.tokens.verbalizer_tree import VerbalizerTree, verbalizer_tree
@@ -63,13 +77,18 @@ def generate(
 class Runtime:
     """The loaded model, and all that its requests share."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
+    def __init__(self, folder: Path, settings: Settings, layers: Sequence[int] = ()) -> None:
+        """With `layers`, in rising order, the model ends at the last. It gives their hidden states, and no logits."""
         self.name = settings.model
         with loading(self.name):
             # torch takes seconds to import, and a mistyped name need not wait for it.
+            from sayso.models.local.pytorch.early_exit import EarlyExitRunner
             from sayso.models.local.pytorch.loading import load_model
 
-            loaded = load_model(folder, settings)
+            loaded = load_model(folder, settings, max(layers, default=None))
+            runner = loaded.runner
+            if layers:
+                runner = EarlyExitRunner(runner, [loaded.layers[layer - 1] for layer in layers])
         self.encoder = loaded.encoder
         self.vision = loaded.vision
         self.embedder = LazyResource(partial(_load_embedder, settings, loaded.device))
@@ -78,7 +97,7 @@ class Runtime:
         self._usual_ending = lru_cache(maxsize=16)(self.encoder.usual_ending)
         step_tokens = settings.step_tokens or _STEP_TOKENS[loaded.device.type]
         self.concurrency = max(8, step_tokens // _TOKENS_OF_A_SHORT_STATE)
-        self.engine = Engine(loaded.runner, settings.cache_bytes, step_tokens)
+        self.engine = Engine(runner, settings.cache_bytes, step_tokens)
 
     def tells_apart(self, prefill: str, verbalizers: Sequence[str]) -> bool:
         """Whether the tokenizer sees these verbalizers as different from one another."""
@@ -113,6 +132,11 @@ class _EncodedRead:
     branches: dict[Tokens, Branch]
 
 
+def _stacked(results: Sequence[BranchLogits], answers: int) -> Array:
+    hidden_states: Array = np.stack([result.hidden_states for result in results])
+    return hidden_states.reshape(answers, -1, *hidden_states.shape[1:])
+
+
 class LocalReader(Reader):
     def __init__(self, runtime: Runtime, trace: Trace) -> None:
         self._runtime = runtime
@@ -129,6 +153,8 @@ class LocalReader(Reader):
         results[SimilarityRead] = iter(similarities)
         if logit_reads := [read for read in reads if isinstance(read, LogitRead)]:
             results[LogitRead] = iter((yield from self._read_logits(logit_reads)))
+        if head_reads := [read for read in reads if isinstance(read, HeadRead)]:
+            results[HeadRead] = iter((yield from self._read_heads(head_reads)))
         if text_reads := [read for read in reads if isinstance(read, TextRead)]:
             results[TextRead] = iter((yield from self._write(text_reads)))
         return [next(results[type(read)]) for read in reads]
@@ -166,13 +192,53 @@ class LocalReader(Reader):
                 self._trace.readings.setdefault(read.question_id, []).append(reading)
         return texts
 
-    def _read_logits(self, reads: Sequence[LogitRead]) -> Task[list[Scores]]:
-        encoded = [self._encode(read) for read in reads]
-        branches = [branch for each in encoded for branch in each.branches.values()]
+    def hidden_states(self, prompt: Prompt, endings: Mapping[str, tuple[str, ...]]) -> Task[Array]:
+        """What a head is given, in the shape (answers, endings, layers, hidden size)."""
+        results = yield from self._submit(self._ending_branches(prompt, endings)[1])
+        return _stacked(results, len(endings))
+
+    def _read_heads(self, reads: Sequence[HeadRead]) -> Task[list[Scores]]:
+        encoded = []
+        for read in reads:
+            with located("questions", read.question_id):
+                encoded.append(self._ending_branches(read.prompt, read.endings))
+        results = iter((yield from self._submit([branch for _, branches in encoded for branch in branches])))
+        scores: list[Scores] = []
+        for read, (prompt, branches) in zip(reads, encoded, strict=True):
+            hidden_states = _stacked([next(results) for _ in branches], len(read.endings))
+            logits = dict(zip(read.endings, read.head(hidden_states), strict=True))
+            scores.append(logits)
+            if self._trace.readings is not None:
+                reading = Reading(prompt=prompt.text, token_ids=self._model_tokens(prompt.tokens), logits=logits)
+                self._trace.readings.setdefault(read.question_id, []).append(reading)
+        return scores
+
+    def _ending_branches(
+        self, prompt: Prompt, endings: Mapping[str, tuple[str, ...]]
+    ) -> tuple[EncodedPrompt, list[Branch]]:
+        """An ending is tokenised after the prefill alone, so that a long prompt is tokenised only once."""
+        stop_if_cancelled()
+        encoder, encoded = self._runtime.encoder, self._encode_prompt(prompt)
+        texts = [prompt.prefill + ending for own in endings.values() for ending in own]
+        prefill, *continued = encoder.tokenize([prompt.prefill, *texts])
+        branches = []
+        for tokens in continued:
+            shared = shared_length(prefill, tokens)
+            stem = encoded.tokens[: len(encoded.tokens) - (len(prefill) - shared)]
+            encoder.check_length(len(stem) + len(tokens) - shared)
+            branches.append(Branch(stem + tokens[shared:], (), seams=encoded.seams))
+        return encoded, branches
+
+    def _submit(self, branches: Sequence[Branch]) -> Task[list[BranchLogits]]:
         result: JobResult = yield self._runtime.engine.submit(branches, self._trace.started_at)
         self._prompts += [branch.tokens for branch in branches]
         self._computed_tokens += result.computed_tokens
-        results = iter(result.branches)
+        return result.branches
+
+    def _read_logits(self, reads: Sequence[LogitRead]) -> Task[list[Scores]]:
+        encoded = [self._encode(read) for read in reads]
+        branches = [branch for each in encoded for branch in each.branches.values()]
+        results = iter((yield from self._submit(branches)))
         return [self._decode(each, {prefix: next(results) for prefix in each.branches}) for each in encoded]
 
     def _encode(self, read: LogitRead) -> _EncodedRead:

@@ -14,8 +14,7 @@ from sayso.core.questions import outcomes
 from sayso.core.scoring import Decision
 from sayso.core.states import transcript
 from sayso.errors import MalformedAnswerError, ProviderError, SaysoError, located, quote
-from sayso.lm.model import LanguageModel
-from sayso.lm.prompts import formats
+from sayso.lm.model import EarlierRelease, LanguageModel
 from sayso.lm.prompts.formats import corrected
 from sayso.lm.prompts.json_answers import DiscreteQuestion, StructuredQuestion
 from sayso.lm.prompts.verbalizers import REMINDER, LetteredQuestion
@@ -32,9 +31,12 @@ from sayso.util.tasks import Task
 class RemoteModel(ServedModel, LanguageModel):
     capabilities: Capabilities
 
-    def __init__(self, settings: Settings, sdk_client: object) -> None:
-        LanguageModel.__init__(self, settings)
+    def __init__(self, settings: Settings, sdk_client: object, release: EarlierRelease | None = None) -> None:
+        LanguageModel.__init__(self, settings, release)
         ServedModel.__init__(self, settings, sdk_client)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return *super().__reduce__(), {"release": self.release}
 
     async def probe(self, listing: Listing) -> None:
         self.capabilities = await probe(self.connection, _api_format(self.api), listing, self.settings)
@@ -42,13 +44,16 @@ class RemoteModel(ServedModel, LanguageModel):
     def identity(self) -> Task[Identity]:
         listing = yield from self.connect()
         options = self.served_options(self.capabilities.method, self.capabilities.has_prefill) | self.shared_options()
-        return Identity(listing.weights, wording=formats.WORDING_VERSION, options=options)
+        return Identity(listing.weights, wording=self.wording, options=options)
 
     def prepare(self, questions: CheckedQuestions) -> Task[Decider]:
         yield from self.connect()  # The method decides the wording.
         return (yield from super().prepare(questions))
 
     def readout(self, question_id: str, asked: CheckedQuestion) -> Readout:
+        return self.with_transcripts_as_evidence(self._readout(question_id, asked))
+
+    def _readout(self, question_id: str, asked: CheckedQuestion) -> Readout:
         question, method = asked.question, self.capabilities.method
         if len(outcomes(question)) == 1:
             return OnlyAnswerReadout()

@@ -24,6 +24,9 @@ class ServedModel(Model):
         if sdk_client is not None and settings.base_url is not None:
             problem = "given together with a client, whose key is meant for its own URL. Give only one."
             raise InvalidRequestError(problem, ("base_url",))
+        if settings.readout:
+            problem = "a learned readout needs hidden states, which no API gives. Leave it out, or give no base URL."
+            raise InvalidRequestError(problem, ("readout",))
         self.settings = settings
         # The default model is one for this process. With none named, the server is asked which it has.
         self.name = settings.model if "model" in settings.model_fields_set else ""

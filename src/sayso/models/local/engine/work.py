@@ -23,11 +23,15 @@ class Branch:
 
 @dataclass(frozen=True)
 class BranchLogits:
-    """`vocabulary_total` is the log-sum-exp of every token's logit, if the branch asked for it."""
+    """`vocabulary_total` is the log-sum-exp of every token's logit, if the branch asked for it.
+
+    A model that stops early gives only `hidden_states`, an array with a row for each layer that is read.
+    """
 
     logits: list[float]
     vocabulary_total: float | None = None
     likeliest_token: int | None = None
+    hidden_states: Any = None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 
 from sayso.core.content import as_text
-from sayso.core.images import parts_of, plain_text
+from sayso.core.images import concat, parts_of, plain_text
 from sayso.core.states import ToolCall, Turn, tools_as_text, without_system_role
 from sayso.errors import BackendError, InvalidRequestError, PromptTooLongError, first_line
 from sayso.lm.reads import Prompt
@@ -73,8 +73,8 @@ class ChatEncoder:
 
     def encode(self, prompt: Prompt, image_token: int = -1, images: Mapping[str, Tokens] = _NO_IMAGES) -> EncodedPrompt:
         """Each `image_token` that the template writes becomes the tokens that `images` has for its digest."""
-        rendered = self._render(prompt)
-        if rendered.endswith(":") and not prompt.exact:
+        rendered = self._render_open_turn(prompt) if prompt.in_user_turn else self._render(prompt)
+        if rendered.endswith(":") and not prompt.exact and not prompt.in_user_turn:
             rendered += " "  # As the template puts after "Assistant:" in a finished turn.
         aliased = self._control.sub(lambda match: self._aliases[match[0]], rendered)
         aliased = aliased.replace(self._hidden_mark, "") + prompt.prefill
@@ -144,6 +144,12 @@ class ChatEncoder:
 
     def _refuse_huge(self, text: str) -> None:
         refuse_huge(text, self._max_tokens, lambda start: self.tokenize([start])[0])
+
+    def _render_open_turn(self, prompt: Prompt) -> str:
+        *earlier, last = prompt.turns
+        end_mark = secrets.token_hex(8)
+        marked = replace(prompt, turns=(*earlier, replace(last, content=concat(last.content, end_mark))))
+        return self._render(marked).partition(end_mark)[0]
 
     def _render(self, prompt: Prompt) -> str:
         """The first form of the turns that the template renders in full."""

@@ -1,0 +1,1 @@
+"""Trains a learned readout for a local model, once, across many tasks."""

@@ -1,0 +1,1 @@
+"""Cases whose labels a program computes. They cover kinds of question that public data lacks."""
