@@ -10,11 +10,12 @@ from sayso.core.questions import Choice, Noul, Question, Score
 
 @dataclass(frozen=True)
 class Case:
-    """`answer` is one of `outcomes(question)`."""
+    """`answer` is one of `outcomes(question)`. `weight` is how much the case counts in training."""
 
     state: Content
     question: Question
     answer: str
+    weight: float = 1.0
 
 
 Batches = Iterator[list[Case]]

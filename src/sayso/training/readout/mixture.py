@@ -1,6 +1,7 @@
 """The cases that a readout is trained on: a like amount from each labelled task and from each generator."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 from random import Random
 
@@ -25,6 +26,11 @@ GENERATED_TASKS: dict[str, list[Generator]] = {
 }
 # They share their phrases.
 GENERATED_TWINS = [("generated/routing", "generated/requests"), ("generated/agents", "generated/gates")]
+# A task of long states gets more text than the others, since it would otherwise have too few cases to count.
+_MOST_CHARACTERS_A_CASE = 170
+# Where yeses are rare, the mixture seeks them out. Left at full weight, they would teach a head to say yes too often.
+_RARE = 1 / 3
+_WEIGHT_OF_A_RARE_YES = 0.5
 _SHARE_AS_ITEMS = 0.06
 
 
@@ -32,7 +38,20 @@ def labelled_cases(task: LabelledTask, characters: int) -> list[Case]:
     """About `characters` of text. A larger amount starts with the same cases, so their hidden states are reused."""
     rng = Random(task.name)
     batches = chain(reworded_batches(task, rng), tag_batches(task, rng))
-    return _take((_sometimes_as_items(batch, rng) for batch in batches), characters)
+    cases = _take((_sometimes_as_items(batch, rng) for batch in batches), characters)
+    if not _has_rare_yeses(task):
+        return cases
+    return [replace(case, weight=_WEIGHT_OF_A_RARE_YES) if _is_yes(case) else case for case in cases]
+
+
+def _has_rare_yeses(task: LabelledTask) -> bool:
+    """So has a task with no nouls of its own, since any one tag or option seldom holds."""
+    nouls = [case for row in task.rows for case in row if isinstance(case.question, Noul)]
+    return sum(map(_is_yes, nouls)) <= _RARE * len(nouls)
+
+
+def _is_yes(case: Case) -> bool:
+    return isinstance(case.question, Noul) and case.answer == "true"
 
 
 def generated_cases(name: str, characters: int) -> list[Case]:
@@ -55,10 +74,11 @@ def _sometimes_as_items(batch: list[Case], rng: Random) -> list[Case]:
 
 def _take(batches: Iterable[list[Case]], characters: int) -> list[Case]:
     taken: list[Case] = []
+    fewest_cases = characters // _MOST_CHARACTERS_A_CASE
     for batch in batches:
         taken += batch
         characters -= sum(map(len, _computed_texts(batch)))
-        if characters <= 0:
+        if characters <= 0 and len(taken) >= fewest_cases:
             break
     return taken
 

@@ -66,7 +66,7 @@ class HeadTrainer:
     def __init__(self, cases: Sequence[ReadCase]) -> None:
         self._cases = cases
         self._tasks = [each.task for each in cases for _ in each.views]
-        self._weights = task_weights(self._tasks)
+        self._weights = _weights([each for each in cases for _ in each.views])
         self._regression = Regression(
             [
                 Sample(hidden_states, [outcome == each.case.answer for outcome in view.endings])
@@ -91,10 +91,10 @@ class HeadTrainer:
         return answers
 
 
-def task_weights(tasks: Sequence[str]) -> list[float]:
+def _weights(cases: Sequence[ReadCase] | Sequence[HeldOutAnswer]) -> list[float]:
     """Between weighing all cases alike and weighing all tasks alike."""
-    counts = Counter(tasks)
-    return [max(counts[task], _SMALL_TASK) ** -0.5 for task in tasks]
+    counts = Counter(each.task for each in cases)
+    return [each.case.weight * max(counts[each.task], _SMALL_TASK) ** -0.5 for each in cases]
 
 
 def fit_temperatures(answers: Sequence[HeldOutAnswer]) -> dict[QuestionType, float]:
@@ -103,7 +103,7 @@ def fit_temperatures(answers: Sequence[HeldOutAnswer]) -> dict[QuestionType, flo
 
 
 def _temperature(answers: Sequence[HeldOutAnswer]) -> float:
-    weights = task_weights([each.task for each in answers])
+    weights = _weights(answers)
     right = [each.logits[outcomes(each.case.question).index(each.case.answer)] for each in answers]
 
     def log_loss(temperature: float) -> float:
