@@ -34,4 +34,6 @@ from .labelling.options import Distillation as Distillation
 from .labelling.options import Review as Review
 from .labelling.results import LabelResult as LabelResult
 from .training.fit import fit as fit
+from .training.readout.report import ReadoutReport as ReadoutReport
+from .training.readout.train import train_readout as train_readout
 from .training.results import FitResult as FitResult

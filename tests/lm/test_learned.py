@@ -123,5 +123,14 @@ def test_the_rest_are_scored_before_a_poor_option_or_a_catch_all_wins(shortliste
     assert choose_invoice("Delete the last", shortlisted | {"invoice 4129": 3}, 0.8) == ("invoice 4129", [9, 22])
 
 
+def test_a_catch_all_is_not_drowned_by_many_poor_options():
+    def share_of_other(count):
+        question = Choice(criteria=dict.fromkeys([*map(str, range(count - 1)), "other"]))
+        probabilities, _ = run(LearnedReadout, question, TICKET, lambda read: dict.fromkeys(read.endings, -2))
+        return probabilities[-1] / probabilities[0]
+
+    assert [share_of_other(count) for count in (3, 8, 24)] == pytest.approx([1, 1, 3**0.7])
+
+
 def test_a_catch_all_wins_when_nothing_fits():
     assert choose_invoice("Hello", {"other": 1}, 0.8)[0] == "other"

@@ -377,13 +377,13 @@ def test_thinking_left_in_the_text_is_not_the_answer(serving):
     assert (response.nouls["urgent"].noul, response.reasoning) == (1, {"urgent": 'Is it {"noul": 0}?'})
 
 
-def test_a_conversation_has_one_system_turn_and_keeps_its_tool_calls(serving):
+def test_a_conversations_system_turns_and_tool_calls_are_evidence(serving):
     stub = serving()
     stub.client().system_one(messages=[*TRANSCRIPT, {"role": "developer", "content": "Be 請求."}], questions=ONE)
     messages = stub.calls[0]["messages"]
-    assert [turn["role"] for turn in messages] == ["system", "user", "assistant", "user"]
-    assert messages[0]["content"].endswith("You tidy folders.\n\nBe 請求.")
-    assert "rm -r photos" in messages[2]["content"]
+    assert [turn["role"] for turn in messages] == ["system", "user"]
+    assert messages[0]["content"] == "Read the text, then answer the question about it."
+    assert all(text in messages[1]["content"] for text in ["system: You tidy", "rm -r photos", "system: Be 請求."])
 
 
 @pytest.mark.parametrize(

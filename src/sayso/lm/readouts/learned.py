@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from statistics import fmean
 
 from sayso.core.model import CheckedQuestion
 from sayso.core.questions import Choice, Noul, Question, outcomes
@@ -19,6 +20,11 @@ from sayso.lm.reads import HeadRead, Plan, Scores, SimilarityRead
 _CLOSE_CALL = 1.2
 _FADE = 0.3
 
+# The heads were trained on lists of about this length. In a longer one, some option resembles the state by chance, so
+# a catch-all's logit rises with the logarithm of the length.
+_USUAL_OPTIONS = 8
+_CATCH_ALL_GROWTH = 0.7
+
 _MOST_OPTIONS_SCORED = 24
 _NEAREST_IN_MEANING = 8
 _NEAREST_IN_WORDS = 3
@@ -33,7 +39,15 @@ def has_long_list(question: Question) -> bool:
 
 
 def outcome_logits(question: Question, scores: Scores) -> list[float]:
-    return [scores["true"], 0.0] if isinstance(question, Noul) else [scores[key] for key in outcomes(question)]
+    if isinstance(question, Noul):
+        return [scores["true"], 0.0]
+    return [scores[key] + _allowance(question, key) for key in outcomes(question)]
+
+
+def _allowance(question: Question, key: str) -> float:
+    if isinstance(question, Choice) and len(question.criteria) > _USUAL_OPTIONS and is_catch_all(question, key):
+        return _CATCH_ALL_GROWTH * math.log(len(question.criteria) / _USUAL_OPTIONS)
+    return 0.0
 
 
 def share_of_second_view(first_logits: Sequence[float], has_examples: bool) -> float:
@@ -105,7 +119,7 @@ class LongListReadout(LearnedReadout):
 
     def _scores(self, views: Sequence[View], keys: Collection[str]) -> Plan[dict[str, float]]:
         results: list[Scores] = yield [self._read(view, keys) for view in views]
-        return {key: sum(scores[key] for scores in results) / len(results) for key in results[0]}
+        return {key: fmean(scores[key] for scores in results) + _allowance(self._question, key) for key in results[0]}
 
     def _sharing_rare_words(self, text: str) -> list[str]:
         """An embedder cannot tell invoice 4103 from invoice 4130."""

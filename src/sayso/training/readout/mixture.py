@@ -31,6 +31,8 @@ _MOST_CHARACTERS_A_CASE = 170
 # Where yeses are rare, the mixture seeks them out. Left at full weight, they would teach a head to say yes too often.
 _RARE = 1 / 3
 _WEIGHT_OF_A_RARE_YES = 0.5
+# How many times the usual text a task gets, and its cases' weight. Gates are unlike all else, and their errors costly.
+_EMPHASIS = {"generated/gates": (1.6, 3)}
 _SHARE_AS_ITEMS = 0.06
 
 
@@ -55,7 +57,8 @@ def _is_yes(case: Case) -> bool:
 
 
 def generated_cases(name: str, characters: int) -> list[Case]:
-    return _take(_generated_batches(name), characters)
+    amount, weight = _EMPHASIS.get(name, (1, 1))
+    return [replace(case, weight=weight) for case in _take(_generated_batches(name), round(amount * characters))]
 
 
 def _generated_batches(name: str) -> Batches:

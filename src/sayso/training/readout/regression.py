@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from sayso.lm.heads import Array, LinearHead
 
-_L2 = 5e-4
+_L2 = 3.5e-4
 _MOST_ITERATIONS = 60
 # Options compete in a softmax. Each is also judged alone, so that its logit says whether it fits at all.
 _WEIGHT_OF_AN_OPTION_ALONE = 0.3
