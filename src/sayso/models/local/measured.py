@@ -27,6 +27,10 @@ MEASURED_MODELS = {
         readout="granite-3.3-2b-instruct.safetensors",
         calibration=Calibration(list_temperature=5.0, noul_temperature=2.5, yes_bias=6.5, close_call=2.0),
     ),
+    # ibm-granite/granite-4.0-350m
+    "a370e448250b2b15af7f3439f7a483bd8309b1b5748d648cdb111bfb8dcd6a6c": MeasuredModel(
+        readout="granite-4.0-350m.safetensors"
+    ),
     # HuggingFaceTB/SmolLM2-360M-Instruct
     "5e330168e8be52335bfce3e82a2cf187a6fa56f463193fe97576ccb605cdf201": MeasuredModel(checked_in_int8=True),
 }
