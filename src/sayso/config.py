@@ -17,6 +17,7 @@ from sayso.errors import InvalidRequestError, located
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
 DEFAULT_BUDGET = 300.0
+DEFAULT_TASK_CHARACTERS = 25_000
 EVERY_ANSWER = "*"
 KEY_VARIABLE = "SAYSO_REMOTE_API_KEY"
 
@@ -93,6 +94,7 @@ class Settings(CallerModel):
     prompt: PromptName = "auto"
     confidence: Confidence = "max"
     calibrate: bool = True
+    readout: NameOrPath | None = None
     embedder: NameOrPath = DEFAULT_EMBEDDER
     device: str = "auto"
     precision: Precision = "auto"
@@ -120,6 +122,7 @@ class Options(TypedDict, total=False):
     prompt: PromptName | None
     confidence: Confidence | None
     calibrate: bool | None
+    readout: str | os.PathLike[str] | None
     embedder: str | os.PathLike[str] | None
     device: str | None
     precision: Precision | None
