@@ -281,3 +281,10 @@ def test_the_command_prints_the_comparison_and_reports_text_as_text(sayso, tmp_p
     for flag, value in [("--max-error", "five"), ("--budget", "soon")]:
         status, _, error = sayso(*command, flag, value)
         assert (status, f"{flag}: got '{value}'" in error) == (2, True)
+
+
+def test_a_folder_is_no_more_widely_readable_than_its_rows(tmp_path):
+    (source := tmp_path / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in tickets(30)))
+    source.chmod(0o600)
+    fit(source, QUESTIONS, tmp_path / "private.fit", features=["words"])
+    assert {path.stat().st_mode & 0o777 for path in (tmp_path / "private.fit").iterdir()} == {0o600}

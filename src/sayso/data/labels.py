@@ -147,6 +147,10 @@ class LabelReader:
             )
 
 
+def means_no(cell: object) -> bool:
+    return _folded(_spelling(cell)) in _NO
+
+
 def is_blank_label(question: Question, label: object) -> bool:
     """A spreadsheet exports a missing label as empty text, and a data frame as NaN."""
     if isinstance(label, str):

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from sayso.data.answer_columns import DRAW, READ
+from sayso.data.labels import means_no
 from sayso.data.tables.table import Row, Table, distinct_names, is_blank, typed_text
 
 UNMARKED = (
     "The review file has corrections, but no row is marked as read, so it cannot certify an error rate. Put yes in "
     f"the column '{READ}' of every row that a person has checked, and add that column if the file lacks it."
 )
-
-_NOT_READ = ("", "no", "n", "false", "0")
 
 
 class ReviewMarks:
@@ -38,7 +37,7 @@ class ReviewMarks:
         return number <= self._last_read[sample]
 
     def _is_marked(self, row: Row) -> bool:
-        return self._read is not None and typed_text(row.cells[self._read]).lower() not in _NOT_READ
+        return self._read is not None and not (is_blank(mark := row.cells[self._read]) or means_no(mark))
 
     def _is_changed(self, row: Row) -> bool:
         return any(

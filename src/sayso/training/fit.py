@@ -14,6 +14,7 @@ from sayso.config import DEFAULT_BUDGET, FeatureKind, MaxError, Options
 from sayso.core.questions import Question, QuestionsInput
 from sayso.data.labelled import (
     Data,
+    LabelledFile,
     LabelledRow,
     TooFewLabelsError,
     failure_notes,
@@ -68,6 +69,7 @@ def fit(
     with client_for(options) as client:
         if client.settings.fitted:
             raise InvalidRequestError("a fit starts from rows, not from another fit. Leave it out.", ("fitted",))
+        data = LabelledFile(data) if isinstance(data, str | os.PathLike) else data
         labelled = labelled_rows(data, questions, None, client, None)
         asked = _one_set_of_questions(labelled)
         bounds = parse_bounds(max_error, asked)
@@ -128,7 +130,8 @@ def fit(
         ],
         seconds=time.monotonic() - started,
     )
-    write_folder(destination, fitted, render_report(result, fitted))
+    source = data.permissions if isinstance(data, LabelledFile) else None
+    write_folder(destination, fitted, render_report(result, fitted), source)
     return result
 
 

@@ -90,3 +90,15 @@ def test_threads_take_turns_where_there_is_an_apple_gpu(monkeypatch, tiny):
     ):
         list(pool.map(lambda n: client.system_one(f"{TICKET} {n}", long_list if n % 2 else QUESTIONS), range(12)))
     assert max(most) == 1
+
+
+def test_in_16_bits_no_threshold_decides_how_often_a_choice_is_read(tiny):
+    question = {"q": {"type": "choice", "instructions": "Which team?", "criteria": ["billing", "technical", "sales"]}}
+
+    def times_read(precision):
+        with SystemOneClient(model=tiny, device="cpu", precision=precision) as client:
+            responses = client.system_one_many([f"{TICKET} {n}" for n in range(12)], question, diagnostics=True)
+            return {len(response.diagnostics["q"]) for response in responses}
+
+    assert 1 in times_read("float32")
+    assert times_read("bfloat16") == {2}

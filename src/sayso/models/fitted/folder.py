@@ -101,8 +101,11 @@ def check_destination(folder: Path) -> None:
         raise InvalidRequestError(f"{folder} already exists, and is not a fitted folder. Choose another name.")
 
 
-def write_folder(folder: Path, fit: Fit, report: str) -> None:
-    """A reader finds the earlier fit or this one, never a mixture, wherever the writing stops."""
+def write_folder(folder: Path, fit: Fit, report: str, source: os.stat_result | None) -> None:
+    """A reader finds the earlier fit or this one, never a mixture, wherever the writing stops.
+
+    It holds much of the rows, so it is no more widely readable than their `source` file.
+    """
     questions = {key: _dump_question(question) for key, question in fit.questions.items()}
     manifest = _Manifest(
         format=FORMAT, base=fit.base, questions=questions, heads=dict(fit.heads), seen=fit.seen, tensors=""
@@ -120,7 +123,7 @@ def write_folder(folder: Path, fit: Fit, report: str) -> None:
     try:
         folder.mkdir(exist_ok=True)
         for name, content in files.items():
-            with atomic_write(folder / name) as staged:
+            with atomic_write(folder / name, source) as staged:
                 staged.write_bytes(content)
         for earlier in folder.glob(_TENSOR_FILES):
             if earlier.name not in files:

@@ -1,6 +1,6 @@
 """A language model in this process, and the readout that each question gets from it."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
@@ -37,6 +37,7 @@ from sayso.util.threads import LazyResource
 _REMOTE_OPTIONS = ("api", "max_concurrency", "deadline", "extra_body")
 
 _MOST_OPTIONS_LISTED = 20
+_ANY_LEAD = 1000.0
 
 
 class LocalModel(LanguageModel):
@@ -111,7 +112,10 @@ class LocalModel(LanguageModel):
     def _calibration(self) -> Calibration:
         if self.release:
             return self.release.find_calibration(self._folder)
-        return measured_model(self._folder).calibration
+        measured = measured_model(self._folder).calibration
+        # In 16 bits, rounding alone can carry a lead across any threshold, so every choice is read in both orders.
+        is_coarse = resolved_precision(self.settings, self._folder) in ("bfloat16", "float16")
+        return replace(measured, close_call=_ANY_LEAD) if is_coarse else measured
 
     @cached_property
     def _identity(self) -> Identity:

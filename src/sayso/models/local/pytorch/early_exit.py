@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from sayso.lm.heads import Array
 from sayso.models.local.engine.trie import HasBytes, Node
 from sayso.models.local.engine.work import Branch, BranchLogits, Computed, ModelRunner
+from sayso.models.local.pytorch.devices import computing
 from sayso.models.local.pytorch.packed import PackedRunner
 
 
@@ -27,7 +28,7 @@ class EarlyExitRunner:
         if isinstance(runner, PackedRunner):
             runner.shorten_last_layer()
 
-    @torch.inference_mode()
+    @computing()
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
         self._collector.start([end - 1 for end in accumulate(len(node.tokens) for node in nodes)])
         computed = self._runner.run(nodes, abandoned)
