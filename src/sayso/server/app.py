@@ -9,7 +9,6 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import FileResponse, JSONResponse
-from fastapi.staticfiles import StaticFiles
 from fastapi_standalone_docs import StandaloneDocs  # type: ignore[import-untyped]
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic.json_schema import models_json_schema
@@ -18,6 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from sayso.pages.serving import PAGE_HEADERS, SHARED_FOLDER, PageFiles
 from sayso.server.access import Access
 from sayso.server.dialects.base import Dialect
 from sayso.server.dialects.decisions import DecisionsRequest
@@ -31,7 +31,6 @@ _DIALECTS: dict[str, type[Dialect]] = {
 }
 _ROUTES = (*_DIALECTS, "/v1/models", "/metrics", "/health", "/", "/docs", "/openapi.json")
 _PLAYGROUND = Path(__file__).parent / "playground"
-_PLAYGROUND_POLICY = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
 _SCHEMAS = "#/components/schemas/"
 _REFUSED: dict[int | str, dict[str, Any]] = {
     400: {"description": "An unknown model, or a prompt over the token limit"},
@@ -85,9 +84,10 @@ def create_app(handler: RequestHandler, access: Access) -> ASGIApp:
 
     @app.get("/", include_in_schema=False)
     async def playground() -> FileResponse:
-        return FileResponse(_PLAYGROUND / "index.html", headers={"Content-Security-Policy": _PLAYGROUND_POLICY})
+        return FileResponse(_PLAYGROUND / "index.html", headers=PAGE_HEADERS)
 
-    app.mount("/playground", StaticFiles(directory=_PLAYGROUND))
+    app.mount("/playground", PageFiles(directory=_PLAYGROUND))
+    app.mount("/shared", PageFiles(directory=SHARED_FOLDER))
     StandaloneDocs(app)  # FastAPI's own page would load its scripts from a CDN.
     _describe_bodies(app.openapi(), access)
     app.add_middleware(_Guarded, access)
