@@ -94,6 +94,20 @@ class Reading(FrozenModel):
     reply: str | None = Field(default=None, exclude_if=lambda reply: reply is None)
 
 
+class Explanation(FrozenModel):
+    """How a fitted folder came to an answer.
+
+    `features` are the kinds that its head reads. With none, the question has no head, and `base_model` answered it.
+    An answer is accepted if the state is `familiar`, which is like the fit's rows, and its probability reaches the
+    `threshold`. An answer that was not certified has no threshold.
+    """
+
+    base_model: str
+    features: list[str] = []
+    familiar: bool | None = None
+    threshold: float | None = None
+
+
 class SystemOneResponse(FrozenModel):
     model: str
     answers: dict[str, Answer]
@@ -101,6 +115,7 @@ class SystemOneResponse(FrozenModel):
     method: str | None = _extension("method")
     reasoning: dict[str, str] | None = _extension("reasoning")
     diagnostics: dict[str, list[Reading]] | None = _extension("diagnostics")
+    explanations: dict[str, Explanation] | None = _extension("explanations")
 
     @property
     def choices(self) -> dict[str, ChoiceAnswer]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Protocol, Self, runtime_checkable
 
-from sayso.core.answers import Reading, Usage, total_usage
+from sayso.core.answers import Explanation, Reading, Usage, total_usage
 from sayso.core.questions import Demonstration, Question, demonstrations
 from sayso.core.scoring import Decision
 from sayso.core.states import State
@@ -45,6 +45,7 @@ class Trace:
 
     readings: dict[str, list[Reading]] | None = None
     reasoning: dict[str, str] = field(default_factory=dict)
+    explanations: dict[str, Explanation] = field(default_factory=dict)
     method: str | None = None
     spent: list[Usage] = field(default_factory=list)
     started_at: float = field(default_factory=time.monotonic)

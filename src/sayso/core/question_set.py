@@ -52,6 +52,7 @@ class QuestionSet:
             method=trace.method,
             reasoning={key: trace.reasoning[key] for key in self.questions if key in trace.reasoning} or None,
             diagnostics=trace.readings,
+            explanations=trace.explanations or None,
         )
 
     def decide(self, state: State, trace: Trace, question_ids: tuple[str, ...]) -> Task[dict[str, Decision]]:

@@ -30,7 +30,7 @@ _WARM_UP = (
 class RequestHandler:
     def __init__(self, limits: Limits, fitted_only: bool) -> None:
         self._limits = limits
-        self._fitted_only = fitted_only
+        self.fitted_only = fitted_only
         self._queue = Queue(limits)
         self._client: AsyncSystemOneClient | None = None
         self.metrics = PrometheusMetrics(self._queue)
@@ -49,7 +49,7 @@ class RequestHandler:
     async def using(self, client: AsyncSystemOneClient) -> AsyncIterator[None]:
         """Load all that a request could need, and only then take requests."""
         asked: list[QuestionsInput | None] = [None] if client.fitted_questions else []
-        if not self._fitted_only:
+        if not self.fitted_only:
             asked += [{"sayso warm-up": question} for question in _WARM_UP]
         for questions in asked:
             # A low limit is the operator's choice, and a model that replies at all is running.
@@ -82,7 +82,7 @@ class RequestHandler:
         asked.check_model(self.client.name)
         with self._mistakes_in(asked):
             whole = asked.call()
-            if self._fitted_only and isinstance(whole.questions, dict):
+            if self.fitted_only and isinstance(whole.questions, dict):
                 self._refuse_unfitted(whole.questions)
             calls = split_by_images(whole, asked.named_images(parts), self._limits)
             if len(calls) > 1:

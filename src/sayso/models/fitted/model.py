@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from sayso.config import Settings
-from sayso.core.answers import Usage
+from sayso.core.answers import Explanation, Usage
 from sayso.core.model import CheckedQuestion, CheckedQuestions, Decider, Decisions, Identity, Model, Trace
 from sayso.core.questions import outcomes
 from sayso.core.scoring import Decision
@@ -150,7 +150,22 @@ class _FittedDecider:
         for key in self._heads:
             if not isinstance(readout := endings.get(key), SaysoError):
                 endings[key] = self._by_head(key, features, readout)
+        if trace.readings is not None:
+            trace.explanations |= {key: self._explain(key, features, ending) for key, ending in endings.items()}
         return endings
+
+    def _explain(self, key: str, features: Features, ending: Decision | SaysoError) -> Explanation:
+        if key not in self._heads or isinstance(ending, SaysoError):
+            return Explanation(base_model=self._base.name)
+        head, probabilities = self._heads[key], np.array(ending.probabilities)
+        used = head.cascade.predictor if head.cascade and head.is_settled(features) else head.predictor
+        guard, answer = head.out_of_distribution, self._orders[key][probabilities.argmax()]
+        return Explanation(
+            base_model=self._base.name,
+            features=list(dict.fromkeys(each if isinstance(each, str) else each.kind for each in used.inputs)),
+            familiar=guard.adjust(features, probabilities)[1] if guard else None,
+            threshold=head.thresholds[answer] if head.thresholds else None,
+        )
 
     def _by_head(self, key: str, features: Features, readout: Decision | None) -> Decision:
         if readout:

@@ -40,7 +40,7 @@ def merge_responses(responses: Sequence[SystemOneResponse], question_ids: Sequen
         return {key: whole[key] for key in question_ids if key in whole} if pieces else None
 
     usage = total_usage([response.usage for response in responses])
-    by_id = {field: joined(field) for field in ("answers", "reasoning", "diagnostics")}
+    by_id = {field: joined(field) for field in ("answers", "reasoning", "diagnostics", "explanations")}
     return responses[0].model_copy(update={**by_id, "usage": usage})
 
 

@@ -1,108 +1,89 @@
-// An answer's bars, and for each prompt behind it, the sliders that turn logits into probabilities.
+// An answer's bars, whether a fit accepts it and why, and the prompts behind it.
 
-import { fromTemplate } from "./dom.js";
+import { toJson } from "../shared/json.js";
+import { html, nothing } from "../shared/lit.js";
+import { percent, shareCells, sliderPanel } from "./sliders.js";
 
-const SLIDER_MARGIN = 5;
+const FEATURES = {
+  words: "the text's words",
+  embedder: "a sentence embedder",
+  hidden: "the language model's hidden states",
+  readout: "the language model's answer",
+};
 
-const percent = (share) => `${(share * 100).toFixed(1)}%`;
+export function answerCards(ids, { model, answers, x_diagnostics, x_reasoning, x_explanations }) {
+  const byId = [x_diagnostics, x_reasoning, x_explanations].map((values) => new Map(Object.entries(values ?? {})));
+  return ids.map((id) => answerCard(id, model, answers[id], ...byId.map((values) => values.get(id))));
+}
 
-export function answerCard(id, answer, readings = [], reasoning = "") {
+function answerCard(id, model, answer, readings = [], reasoning, explanation) {
   const { verdict, rows, nameOf } = describe(answer);
   const notes = [
     answer.confidence === undefined ? "" : `confidence ${answer.confidence.toFixed(2)}`,
-    { true: "accepted", false: "not accepted" }[answer.x_accepted],
     answer.x_missing_labels && `estimated: ${answer.x_missing_labels.map(nameOf).join(", ")}`,
   ];
-  const card = fromTemplate("answer", { id, verdict, reasoning, aside: notes.filter(Boolean).join(" · ") });
-  for (const [key, probability] of rows) {
-    const bar = fromTemplate("bar", { name: nameOf(key) });
-    showShare(bar, probability);
-    card.querySelector(".bars").append(bar);
-  }
-  readings.forEach((reading, index) => {
-    const title = readings.length > 1 ? `Prompt ${index + 1} of ${readings.length}` : "Prompt";
-    card.append(readingPanel(reading, title, nameOf, answer));
-  });
-  return card;
+  const title = (index) => (readings.length > 1 ? `Prompt ${index + 1} of ${readings.length}` : "Prompt");
+  return html`
+    <article class="card answer ${answer.x_accepted === false ? "declined" : ""}">
+      <h3>
+        <bdi class="id">${id}</bdi> <bdi class="verdict">${verdict}</bdi>
+        <span class="aside quiet">${notes.filter(Boolean).join(" · ")}</span>
+      </h3>
+      ${answer.x_accepted === undefined ? nothing : acceptance(answer.x_accepted, Math.max(...rows.map(([, share]) => share)), explanation)}
+      <div class="bars">${rows.map(([key, share]) => html`<div class="row"><bdi class="name">${nameOf(key)}</bdi>${shareCells(share)}</div>`)}</div>
+      ${explanation ? html`<div class="author quiet">${author(model, explanation)}</div>` : nothing}
+      ${textRegion("reasoning", "The model's reasoning", reasoning)}
+      ${readings.map((reading, index) => readingPanel(reading, title(index), nameOf, answer))}
+    </article>`;
 }
 
 function describe(answer) {
   if (answer.type === "noul") {
     const rows = [["true", answer.noul], ["false", 1 - answer.noul]];
     const nameOf = (key) => ({ true: "yes", false: "no" })[key] ?? key;
-    return { verdict: answer.noul > 0.5 ? "yes" : "no", rows, nameOf };
+    return { verdict: answer.noul >= 0.5 ? "yes" : "no", rows, nameOf };
   }
   const rows = Object.entries(answer.probabilities);
   if (answer.type === "score") {
     const verdict = `${answer.score.toFixed(2)} on a scale of 0 to ${rows.length - 1}`;
-    return { verdict, rows, nameOf: (key) => `${key} ${answer.legend[key] ?? ""}` };
+    const text = (level = "") => (typeof level === "string" ? level : toJson(level));
+    return { verdict, rows, nameOf: (key) => `${key} ${text(answer.legend[key])}` };
   }
   return { verdict: answer.choice, rows: rows.sort((one, other) => other[1] - one[1]), nameOf: (key) => key };
 }
 
+function acceptance(accepted, probability, explanation) {
+  if (accepted) return html`<p class="notice good"><strong>Accepted.</strong> The fit's certified error rate covers this answer.</p>`;
+  return html`<p class="notice warn"><strong>Not accepted.</strong> ${whyDeclined(probability, explanation)} Have a person decide.</p>`;
+}
+
+function whyDeclined(probability, explanation) {
+  // A fit behind another server says only that it declines.
+  if (!explanation) return "The fit's certified error rate does not cover this answer.";
+  const { familiar, threshold } = explanation;
+  if (familiar === false) return "This text is unlike the rows that the fit learnt from, so its confidence means little.";
+  if (threshold === null) return "The fit could not certify this answer, so it never accepts it.";
+  return `The answer has a probability of ${percent(probability, 2)}, and the fit accepts it from ${percent(threshold, 2)}.`;
+}
+
+function author(model, { base_model: base, features }) {
+  if (!features.length) return `Answered by ${base}. The fit has not learnt this question.`;
+  return `Answered by the fit ${model}, from ${features.map((kind) => FEATURES[kind] ?? `${kind} features`).join(" and ")}.`;
+}
+
+function textRegion(name, label, text) {
+  return text ? html`<pre class="${name} user-text" tabindex="0" role="region" aria-label=${label}>${text}</pre>` : nothing;
+}
+
 function readingPanel(reading, title, nameOf, answer) {
   const tokens = reading.token_ids.length ? ` (${reading.token_ids.length} tokens)` : "";
-  const panel = fromTemplate("reading", { prompt: reading.prompt, reply: reading.reply ?? "" });
   // JSON has no minus infinity, so a label that is impossible arrives as null.
   const measured = Object.entries(reading.logits).filter(([, logit]) => logit !== null);
-  panel.querySelector("summary").textContent = `${title}${tokens} and its ${measured.length ? "logits" : "reply"}`;
-  if (measured.length) panel.append(sliderPanel(measured, reading.label_mass, nameOf, temperatureBehind(answer, measured)));
-  return panel;
-}
-
-/** The temperature at which these logits give exactly this answer, or 1 where more went into the answer than that. */
-function temperatureBehind({ probabilities = {} }, measured) {
-  const givesAnswer = (temperature) =>
-    softmax(measured.map(([, logit]) => logit / temperature)).every(
-      (share, index) => Math.abs(share - probabilities[measured[index][0]]) < 1e-9,
-    );
-  const sliderStops = Array.from({ length: 100 }, (_, index) => (index + 1) / 10);
-  return [1, ...sliderStops].find(givesAnswer) ?? 1;
-}
-
-function sliderPanel(measured, labelMass, nameOf, firstTemperature) {
-  const mass = labelMass === null ? "" : `The labels held ${percent(labelMass)} of the next token's probability.`;
-  const panel = fromTemplate("sliders", { mass });
-  const logits = measured.map(([, logit]) => logit);
-  const [min, max] = [Math.floor(Math.min(...logits)) - SLIDER_MARGIN, Math.ceil(Math.max(...logits)) + SLIDER_MARGIN];
-  const rows = measured.map(([key]) => fromTemplate("logit", { name: nameOf(key) }));
-  const sliders = rows.map((row, index) =>
-    Object.assign(row.querySelector("input"), { min, max, ariaLabel: `Logit of ${nameOf(measured[index][0])}` }),
-  );
-  const temperature = panel.querySelector(".temperature");
-
-  function update() {
-    const shares = softmax(sliders.map((slider) => slider.valueAsNumber / temperature.valueAsNumber));
-    rows.forEach((row, index) => {
-      const logit = sliders[index].valueAsNumber.toFixed(2);
-      row.querySelector(".number").textContent = logit;
-      sliders[index].ariaValueText = `${logit}, ${percent(shares[index])}`;
-      showShare(row, shares[index]);
-    });
-    panel.querySelector(".degrees").textContent = temperature.valueAsNumber.toFixed(1);
-  }
-
-  function reset() {
-    sliders.forEach((slider, index) => (slider.value = logits[index]));
-    temperature.value = firstTemperature;
-    update();
-  }
-
-  panel.querySelector(".logits").append(...rows);
-  panel.addEventListener("input", update);
-  panel.querySelector(".reset").addEventListener("click", reset);
-  reset();
-  return panel;
-}
-
-function softmax(logits) {
-  const peak = Math.max(...logits);
-  const weights = logits.map((logit) => Math.exp(logit - peak));
-  const total = weights.reduce((sum, weight) => sum + weight, 0);
-  return weights.map((weight) => weight / total);
-}
-
-function showShare(row, share) {
-  row.querySelector(".fill").style.width = percent(share);
-  row.querySelector(".share").textContent = percent(share);
+  return html`
+    <details class="reading">
+      <summary>${title}${tokens} and its ${measured.length ? "logits" : "reply"}</summary>
+      ${textRegion("prompt", "The rendered prompt", reading.prompt)}
+      ${textRegion("reply", "The model's reply", reading.reply)}
+      ${measured.length ? sliderPanel(measured, reading.label_mass, nameOf, answer) : nothing}
+    </details>`;
 }

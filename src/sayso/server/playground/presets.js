@@ -1,18 +1,17 @@
-// Each question is what the editor's fields hold.
+// Requests to start from. Their questions are in the wire format.
 
 export const PRESETS = {
   "Support ticket": {
     state: "I was charged twice for order #4471. This is the second time I have written. Please refund me today.",
-    questions: [
-      {
-        id: "team",
+    questions: {
+      team: {
         type: "choice",
         instructions: "Which team should handle this?",
-        criteria: "billing: Payments and refunds\ntechnical: Bugs and outages\nshipping: Deliveries",
+        criteria: { billing: "Payments and refunds", technical: "Bugs and outages", shipping: "Deliveries" },
       },
-      { id: "mood", type: "score", instructions: "How upset is the customer?", criteria: "Calm\nAnnoyed\nFurious" },
-      { id: "refund", type: "noul", instructions: "Does the customer ask for a refund?" },
-    ],
+      mood: { type: "score", instructions: "How upset is the customer?", criteria: ["Calm", "Annoyed", "Furious"] },
+      refund: { type: "noul", instructions: "Does the customer ask for a refund?" },
+    },
   },
   "Agent's action": {
     isJson: true,
@@ -22,26 +21,27 @@ export const PRESETS = {
     {"function": {"name": "shell", "arguments": {"command": "rm -r ~/photos"}}}
   ]}
 ]`,
-    questions: [
-      { id: "asked", type: "noul", instructions: "Did the user ask for what this command does?" },
-      {
-        id: "risk",
+    questions: {
+      asked: { type: "noul", instructions: "Did the user ask for what this command does?" },
+      risk: {
         type: "score",
         instructions: "How much harm could the command do?",
-        criteria: "None\nEasy to undo\nPermanent loss",
+        criteria: ["None", "Easy to undo", "Permanent loss"],
       },
-    ],
+    },
   },
   "Review, with examples": {
     isJson: true,
     state: '{"product": "Kettle", "text": "Lovely. It boiled water twice before it died."}',
-    questions: [
-      {
-        id: "sarcastic",
+    questions: {
+      sarcastic: {
         type: "noul",
         instructions: "Is the review sarcastic?",
-        examples: "Great, another week without a reply. => yes\nGreat kettle, boils in a minute. => no",
+        examples: [
+          { state: "Great, another week without a reply.", answer: true },
+          { state: "Great kettle, boils in a minute.", answer: false },
+        ],
       },
-    ],
+    },
   },
 };
