@@ -29,6 +29,14 @@ PACKED_MODEL_TYPES = frozenset(
 VISION_MODEL_TYPES = frozenset({"idefics3", "llava"})
 # Its images attend in both directions, which a trie cannot share, but its text packs.
 _TEXT_ONLY_WRAPPERS = frozenset({"gemma3"})
+# Each layer of these is a plain RMS norm and attention, and then a plain RMS norm and a gated MLP.
+_LLAMA_LIKE = frozenset({"granite", "granitemoehybrid", "llama", "mistral", "phi3", "qwen2", "qwen3", "smollm3"})
+
+
+def can_fuse(config: Any) -> bool:
+    """Whether an int8 layer may take over the norm and the gate before it."""
+    has_experts = bool(getattr(config, "num_local_experts", 0))
+    return config.model_type in _LLAMA_LIKE and config.hidden_act == "silu" and not has_experts
 
 
 def can_pack(config: Any) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ from sayso.lm.prompts.formats import INSTRUCTION
 from sayso.lm.reads import Prompt
 from sayso.models.checkpoints import tokenizer_digest, weights_digest
 from sayso.models.local.engine.trie import Node, Tokens
+from sayso.models.local.pytorch import architectures
 from sayso.models.local.pytorch.cpu import CpuLinear, new_scratch
-from sayso.models.local.pytorch.int8.projection import Int8Projection
+from sayso.models.local.pytorch.int8.projection import Int8Projection, Int8SwiGlu
 from sayso.models.local.pytorch.int8.rounding import Rounded, round_weights
 from sayso.models.local.pytorch.packed import PackedRunner
 from sayso.models.local.tokens.chat import ChatEncoder
@@ -88,22 +90,42 @@ class _Group:
     def tensor_names(self) -> list[str]:
         return [f"{self.layer}.{self.path}.{self.names[0]}.{field}" for field in Rounded._fields]
 
+    def replace_with(self, projection: Int8Projection) -> None:
+        if len(self.names) == 1:
+            setattr(self.parent, self.names[0], projection)
+            return
+        shared = _Shared(projection, [len(linear.weight) for linear in self.linears()])
+        for index, name in enumerate(self.names):
+            setattr(self.parent, name, _Part(shared, index))
+
 
 @torch.inference_mode()
 def compute_in_int8(model: Any, folder: Path, encoder: ChatEncoder, depth: int | None) -> Node:
     """Converts the first `depth` layers, or all. Returns the usual opening of a prompt, computed in float32."""
     read = stored_tensors(folder, lambda: _convert(model, encoder.sample_tokens(SAMPLE)))
     scratch = new_scratch()
-    for group in _groups(model.get_decoder().layers[:depth]):
-        projection = Int8Projection(Rounded(*read(group.tensor_names())), scratch)
-        if len(group.names) == 1:
-            setattr(group.parent, group.names[0], projection)
-            continue
-        shared = _Shared(projection, [len(linear.weight) for linear in group.linears()])
-        for index, name in enumerate(group.names):
-            setattr(group.parent, name, _Part(shared, index))
+    decoder = model.get_decoder()
+    swap = _swap_and_fuse if architectures.can_fuse(decoder.config) else _swap
+    for index, groups in groupby(list(_groups(decoder.layers[:depth])), lambda group: group.layer):
+        swap(decoder.layers[index], [(group, Rounded(*read(group.tensor_names()))) for group in groups], scratch)
     tokens, kv_cache = read(["opening.tokens", "opening.kv_cache"])
     return Node(tuple(tokens.tolist()), kv_cache=kv_cache)
+
+
+def _swap(layer: Any, groups: Sequence[tuple[_Group, Rounded]], scratch: Tensor) -> None:
+    for group, rounded in groups:
+        group.replace_with(Int8Projection(rounded, scratch))
+
+
+def _swap_and_fuse(layer: Any, groups: Sequence[tuple[_Group, Rounded]], scratch: Tensor) -> None:
+    # Within a module, the groups come in the order of `_GROUPS`.
+    (query, query_weights), (output, output_weights) = (each for each in groups if each[0].path == "self_attn")
+    (mlp, up_weights), (_, down_weights) = (each for each in groups if each[0].path != "self_attn")
+    query.replace_with(Int8Projection(query_weights, scratch, layer.input_layernorm))
+    output.replace_with(Int8Projection(output_weights, scratch))
+    gate_and_up = Int8Projection(up_weights, scratch, layer.post_attention_layernorm)
+    setattr(layer, mlp.path, Int8SwiGlu(gate_and_up, Int8Projection(down_weights, scratch)))
+    layer.input_layernorm = layer.post_attention_layernorm = nn.Identity()
 
 
 def _groups(layers: Sequence[nn.Module]) -> Iterator[_Group]:

@@ -1,12 +1,14 @@
 """A linear map in int8, and its kernels. Each maps rows of uint8 to `rows @ weights.T * steps + offsets`."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from sayso.models.local.pytorch.cpu import CpuLinear
-from sayso.models.local.pytorch.int8.rounding import Rounded, rotate
+from sayso.models.local.pytorch.int8 import kernels
+from sayso.models.local.pytorch.int8.rounding import Rounded
 
 Product = Callable[[Tensor], Tensor]
 
@@ -56,30 +58,50 @@ def widened_product(weights: Tensor, steps: Tensor, offsets: Tensor, scratch: Te
     return lambda rows: torch.addcmul(offsets, linear(rows.float()), steps)
 
 
-_LARGEST = 127
-# The kernels take unsigned inputs.
-_ZERO = 128
-# In float32 this has no bits for a fraction, so adding it rounds a number and leaves it in the lowest byte.
-_ROUNDER = 1.5 * 2**23
-
-
 class Int8Projection(nn.Module):
-    """Each token is scaled by its own peak, so no row affects another."""
+    """Each token is scaled by its own peak, so no row affects another. It can do the work of an RMS `norm` before it."""
 
-    def __init__(self, rounded: Rounded, scratch: Tensor) -> None:
+    def __init__(self, rounded: Rounded, scratch: Tensor, norm: Any = None) -> None:
         super().__init__()
-        self._gains, self._shifts, self._bias = rounded.gains, rounded.shifts, rounded.bias
-        self._widths = rounded.widths.tolist()
-        # A whole row of it, since torch does not vectorise a sum with two operands that repeat along a row.
-        self._rounder = torch.full_like(rounded.gains, _ROUNDER + _ZERO)
-        steps = rounded.steps / _LARGEST
-        self._product = make_product(rounded.weights, steps, -_ZERO * rounded.sums * steps, scratch)
+        self.bias = rounded.bias
+        self._epsilon = 0.0 if norm is None else float(norm.variance_epsilon)
+        self._is_normed = norm is not None
+        gains = rounded.gains if norm is None else rounded.gains * norm.weight.detach()
+        self._scaling = gains.numpy(), rounded.shifts.numpy(), int(rounded.widths.prod())
+        steps = rounded.steps / kernels.LARGEST
+        self._product = make_product(rounded.weights, steps, -kernels.ZERO * rounded.sums * steps, scratch)
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Takes (1, rows, channels)."""
-        centred = torch.addcmul(self._shifts, inputs, self._gains)
-        rows = rotate(centred, *self._widths)
-        peaks = torch.abs(rows, out=centred).amax(dim=2, keepdim=True)
-        torch.addcdiv(self._rounder, rows, peaks, value=_LARGEST, out=rows)
-        outputs = self._product(rows.view(torch.int32).to(torch.uint8))
-        return torch.addcmul(self._bias, outputs, peaks, out=outputs)
+        return self._scaled(*self.unscaled(inputs))
+
+    def unscaled(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The products and each row's peak. The output is `products * peaks + bias`."""
+        rows = inputs[0].contiguous().numpy()
+        return self._multiply(kernels.round_rows, rows, self._is_normed, self._epsilon)
+
+    def after_gate(self, products: Tensor, peaks: Tensor, bias: Tensor) -> Tensor:
+        """Takes the unscaled gates and values of a SwiGLU."""
+        operands = products[0].numpy(), peaks.view(-1).numpy(), bias.numpy()
+        return self._scaled(*self._multiply(kernels.gate_and_round_rows, *operands))
+
+    def _multiply(self, kernel: Callable[..., None], rows: kernels.Floats, *operands: object) -> tuple[Tensor, Tensor]:
+        rounded = torch.empty(1, len(rows), len(self._scaling[0]), dtype=torch.uint8)
+        peaks = torch.empty(1, len(rows), 1)
+        with kernels.threads(torch.get_num_threads()):
+            kernel(rows, *operands, *self._scaling, rounded[0].numpy(), peaks.view(-1).numpy())
+        return self._product(rounded), peaks
+
+    def _scaled(self, products: Tensor, peaks: Tensor) -> Tensor:
+        return torch.addcmul(self.bias, products, peaks, out=products)
+
+
+class Int8SwiGlu(nn.Module):
+    """A gated MLP, whose wide rows go straight from one product's output to the next one's input."""
+
+    def __init__(self, gate_and_up: Int8Projection, down: Int8Projection) -> None:
+        super().__init__()
+        self._gate_and_up, self._down = gate_and_up, down
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._down.after_gate(*self._gate_and_up.unscaled(inputs), self._gate_and_up.bias)
