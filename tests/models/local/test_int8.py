@@ -1,12 +1,15 @@
 """int8 against float32, against itself in other company, and from its file."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 from random import Random
 from statistics import fmean
 
 import pytest
 import torch
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from sayso import InvalidRequestError, SystemOneClient
 from sayso.models.checkpoints import weights_digest
@@ -15,7 +18,7 @@ from sayso.models.local.pytorch import devices
 from sayso.models.local.pytorch.cpu import new_scratch
 from sayso.models.local.pytorch.int8 import conversion
 from sayso.models.local.pytorch.int8 import projection as kernels
-from sayso.models.local.pytorch.int8.projection import Int8Projection
+from sayso.models.local.pytorch.int8.projection import Int8Projection, Int8SwiGlu
 from sayso.models.local.pytorch.int8.rounding import round_weights
 from tests.support.models import SMOL, probabilities, save_tiny_model
 from tests.support.samples import QUESTIONS, TICKET, random_text
@@ -59,6 +62,38 @@ def test_a_projection_is_close_and_a_huge_row_affects_no_other(shape, careful):
     assert (got - exact).norm() < 0.01 * exact.norm()
     inputs[0, 0] *= 1e6
     assert torch.equal(projection(inputs)[0, 1:], got[0, 1:])
+
+
+@pytest.mark.parametrize("channels", [30, 96, 2048])
+def test_a_fused_mlp_is_close_to_the_plain_one_and_keeps_a_nan_to_its_row(channels):
+    torch.manual_seed(channels)
+    norm, inputs = LlamaRMSNorm(64), 5 * torch.randn(1, 112, 64)
+    up, down = torch.nn.Linear(64, 2 * channels), torch.nn.Linear(channels, 64)
+    with torch.no_grad():
+        norm.weight.uniform_(0.5, 30)  # So that the gates reach far into both tails.
+        gates, values = up(norm(inputs)).chunk(2, dim=-1)
+        gated = torch.nn.functional.silu(gates) * values
+        mlp = Int8SwiGlu(
+            Int8Projection(round_weights(up.weight, up.bias, norm(inputs)[0], True), new_scratch(), norm),
+            Int8Projection(round_weights(down.weight, down.bias, gated[0], True), new_scratch()),
+        )
+        got, exact = mlp(inputs), down(gated)
+    assert gates.min() < -30 < 30 < gates.max()
+    assert (got - exact).norm() < 0.02 * exact.norm()
+    inputs[0, 0, 5] = torch.nan
+    assert mlp(inputs)[0, 0].isnan().all()
+    assert torch.equal(mlp(inputs)[0, 1:], got[0, 1:])
+
+
+def test_the_kernels_leave_torch_its_number_of_threads():
+    program = """
+import torch
+from sayso.models.local.pytorch.int8.kernels import torchs_threads
+with torchs_threads():
+    print(torch.get_num_threads())
+"""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "3"}
+    assert subprocess.check_output([sys.executable, "-c", program], env=environment, text=True) == "1\n"
 
 
 def test_careful_rounding_loses_less_on_the_sample():

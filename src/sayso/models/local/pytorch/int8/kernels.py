@@ -11,6 +11,7 @@ from typing import Any
 
 import numba
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import njit, prange, types
 from numba.extending import intrinsic
@@ -32,10 +33,13 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 @contextmanager
-def threads(count: int) -> Iterator[None]:
+def torchs_threads() -> Iterator[None]:
     """Call a kernel within this. Where numba finds no OpenMP, two calls at once would end the process."""
+    count = torch.get_num_threads()
     with _ONE_AT_A_TIME:
         numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+        if torch.get_num_threads() != count:  # As it starts, numba sets the count of the OpenMP that they share.
+            torch.set_num_threads(count)
         yield
 
 
@@ -48,7 +52,14 @@ def _kernel(function: Callable[..., None]) -> Callable[..., None]:
 
 @_kernel
 def round_rows(
-    inputs: Floats, is_normed: bool, epsilon: float, gains: Floats, shifts: Floats, width: int, rounded: Bytes, peaks: Floats
+    inputs: Floats,
+    is_normed: bool,
+    epsilon: float,
+    gains: Floats,
+    shifts: Floats,
+    width: int,
+    rounded: Bytes,
+    peaks: Floats,
 ) -> None:
     """Fills `rounded` and `peaks`. If `is_normed`, each row first goes through an RMS norm."""
     for index in prange(len(inputs)):
@@ -61,7 +72,14 @@ def round_rows(
 
 @_kernel
 def gate_and_round_rows(
-    products: Floats, scales: Floats, bias: Floats, gains: Floats, shifts: Floats, width: int, rounded: Bytes, peaks: Floats
+    products: Floats,
+    scales: Floats,
+    bias: Floats,
+    gains: Floats,
+    shifts: Floats,
+    width: int,
+    rounded: Bytes,
+    peaks: Floats,
 ) -> None:
     """SwiGLU. `products` has the gates and then the values, still without each row's scale and the `bias`."""
     channels = len(gains)
@@ -125,7 +143,7 @@ def _walsh_hadamard(row: Floats, width: int) -> None:
         stride = _LANES
     while stride < width:
         for start in range(0, len(row), 2 * stride):
-            # With unsigned indices there is no test for a negative one, which would keep the loop from being vectorised.
+            # A signed index is tested for being negative, which keeps a loop from being vectorised.
             for low in range(np.uint64(start), np.uint64(start + stride)):
                 high = low + np.uint64(stride)
                 row[low], row[high] = row[low] + row[high], row[low] - row[high]

@@ -59,7 +59,7 @@ def widened_product(weights: Tensor, steps: Tensor, offsets: Tensor, scratch: Te
 
 
 class Int8Projection(nn.Module):
-    """Each token is scaled by its own peak, so no row affects another. It can do the work of an RMS `norm` before it."""
+    """Each token is scaled by its own peak, so no row affects another. It can take over an RMS `norm` before it."""
 
     def __init__(self, rounded: Rounded, scratch: Tensor, norm: Any = None) -> None:
         super().__init__()
@@ -88,7 +88,7 @@ class Int8Projection(nn.Module):
     def _multiply(self, kernel: Callable[..., None], rows: kernels.Floats, *operands: object) -> tuple[Tensor, Tensor]:
         rounded = torch.empty(1, len(rows), len(self._scaling[0]), dtype=torch.uint8)
         peaks = torch.empty(1, len(rows), 1)
-        with kernels.threads(torch.get_num_threads()):
+        with kernels.torchs_threads():
             kernel(rows, *operands, *self._scaling, rounded[0].numpy(), peaks.view(-1).numpy())
         return self._product(rounded), peaks
 
