@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray has no build for a later Python than the one in .python-version, so that one is preferred.
+PYTHON ?= $(shell command -v python$(shell cat .python-version) || echo python3)
 BIN := .venv/bin
 FOR_USE := .venv/.installed
 FOR_DEVELOPMENT := .venv/.installed-for-development
@@ -28,7 +29,7 @@ check: lint test
 install: $(FOR_DEVELOPMENT)
 
 $(BIN)/python:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("sayso needs Python 3.11 or later: set PYTHON=")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("sayso needs Python 3.14 or later: set PYTHON=")'
 	$(PYTHON) -m venv .venv
 
 $(FOR_USE): pyproject.toml constraints.txt | $(BIN)/python

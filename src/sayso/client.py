@@ -139,7 +139,7 @@ class SystemOneClient(_Client):
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
         return_errors: Literal[False] = False,
-    ) -> Generator[SystemOneResponse, None, None]: ...
+    ) -> Generator[SystemOneResponse]: ...
 
     @overload
     def system_one_many(
@@ -150,7 +150,7 @@ class SystemOneClient(_Client):
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
         return_errors: bool,
-    ) -> Generator[SystemOneResponse | SaysoError, None, None]: ...
+    ) -> Generator[SystemOneResponse | SaysoError]: ...
 
     def system_one_many(
         self,
@@ -160,7 +160,7 @@ class SystemOneClient(_Client):
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
         return_errors: bool = False,
-    ) -> Generator[SystemOneResponse | SaysoError, None, None]:
+    ) -> Generator[SystemOneResponse | SaysoError]:
         """Answer the same questions about each state: batched, in order and lazily.
 
         A state's error is raised in its turn, or yielded in its place if `return_errors`.
@@ -222,7 +222,7 @@ class AsyncSystemOneClient(_Client):
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
         return_errors: Literal[False] = False,
-    ) -> AsyncGenerator[SystemOneResponse, None]: ...
+    ) -> AsyncGenerator[SystemOneResponse]: ...
 
     @overload
     def system_one_many(
@@ -233,7 +233,7 @@ class AsyncSystemOneClient(_Client):
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
         return_errors: bool,
-    ) -> AsyncGenerator[SystemOneResponse | SaysoError, None]: ...
+    ) -> AsyncGenerator[SystemOneResponse | SaysoError]: ...
 
     def system_one_many(
         self,
@@ -243,7 +243,7 @@ class AsyncSystemOneClient(_Client):
         examples: ExamplesInput | None = None,
         diagnostics: bool = False,
         return_errors: bool = False,
-    ) -> AsyncGenerator[SystemOneResponse | SaysoError, None]:
+    ) -> AsyncGenerator[SystemOneResponse | SaysoError]:
         """As `SystemOneClient.system_one_many`, for `async for`. `states` may be async too."""
         return drain_async(
             self._window(states, questions, examples, diagnostics, return_errors), states, self._note_loop

@@ -17,7 +17,7 @@ class SaysoError(Exception):
     """
 
     answers: Mapping[str, Any] = MappingProxyType({})
-    failures: Mapping[str, "SaysoError"] = MappingProxyType({})
+    failures: Mapping[str, SaysoError] = MappingProxyType({})
     source = ""
 
 

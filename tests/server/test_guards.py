@@ -6,13 +6,14 @@ import json
 import logging
 import socket
 import tracemalloc
+from compression import zstd
 from unittest.mock import patch
 
 import pytest
 
 from sayso import InvalidRequestError
 from sayso.server.access import KEY_VARIABLE, Access
-from sayso.server.bodies import parse_body, zstd
+from sayso.server.bodies import parse_body
 from sayso.server.errors import HttpError
 from sayso.server.limits import Limits
 from sayso.server.running import Server

@@ -17,7 +17,6 @@ from pydantic import Field, field_validator
 from sayso.bulk.runner import Executor, Finished, InProcess, Item, Worker
 from sayso.core.content import CallerModel
 from sayso.errors import BackendError, InvalidRequestError, SaysoError, first_line, quote
-from sayso.util.tasks import T
 
 # An actor hands over a block at a time, so a block is also what is lost with it.
 _LEAST_BLOCK_ITEMS = 16
@@ -70,7 +69,7 @@ class RayExecutor(Executor):
         self._cluster = cluster
         self._connection = ExitStack()
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call[T](self, function: Callable[[], T]) -> T:
         with self._ray_errors() as ray:
             _, cpus = self._resources()
             remote = ray.remote(num_cpus=cpus, num_gpus=self._cluster.gpus, max_calls=1)(_call)
@@ -78,7 +77,7 @@ class RayExecutor(Executor):
         _raise_from_worker(error)
         return cast(T, result)
 
-    def map(self, worker: Worker, items: Iterable[Item]) -> Generator[list[Finished], None, None]:
+    def map(self, worker: Worker, items: Iterable[Item]) -> Generator[list[Finished]]:
         with self._ray_errors() as ray:
             import pyarrow as pa  # type: ignore[import-untyped]
 

@@ -13,7 +13,7 @@ from sayso.bulk.store import Store
 from sayso.core.answers import FrozenModel
 from sayso.errors import InvalidRequestError, ProviderError, SaysoError, quote
 from sayso.util import tasks
-from sayso.util.tasks import T, Task
+from sayso.util.tasks import Task
 
 OnProgress = Callable[[str, int, int], object]
 """Is given the name of a stage, and how many of how many of its steps are done."""
@@ -76,20 +76,20 @@ class Stage(FrozenModel):
 class Executor(Protocol):
     address: str | None
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call[T](self, function: Callable[[], T]) -> T:
         """Calls it where the work will run."""
 
-    def map(self, worker: Worker, items: Iterable[Item]) -> Generator[list[Finished], None, None]:
+    def map(self, worker: Worker, items: Iterable[Item]) -> Generator[list[Finished]]:
         """Yields items as they finish, in any order. It may first yield none, to say that the worker is loaded."""
 
 
 class InProcess(Executor):
     address = None
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call[T](self, function: Callable[[], T]) -> T:
         return function()
 
-    def map(self, worker: Worker, items: Iterable[Item]) -> Generator[list[Finished], None, None]:
+    def map(self, worker: Worker, items: Iterable[Item]) -> Generator[list[Finished]]:
         """Not in order, since one slow row would keep many finished ones from being saved."""
         worker.load()
         yield []

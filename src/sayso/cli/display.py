@@ -87,7 +87,7 @@ def show_evaluations(runs: Sequence[Evaluation]) -> None:
             console.print(f"\n{heading and heading + ': '}{printable(note)}", style="yellow")
 
 
-def show_fit(result: "FitResult") -> None:
+def show_fit(result: FitResult) -> None:
     console = plain_console()
     for question_id, question in result.questions.items():
         (_, *headings), *lines = question.table()
@@ -108,7 +108,7 @@ def show_fit(result: "FitResult") -> None:
     )
 
 
-def show_readout(report: "ReadoutReport") -> None:
+def show_readout(report: ReadoutReport) -> None:
     console = plain_console()
     table = Table("task, left out", box=None, header_style="bold", pad_edge=False)
     for heading in "cases", "skill", "accuracy", "calibration error":

@@ -116,7 +116,7 @@ def label_command(
                 on_progress=show,
                 **settings,
             )
-    except (KeyboardInterrupt, BackendError):
+    except KeyboardInterrupt, BackendError:
         print(f"Stopped. {_RESUME}", file=sys.stderr)
         raise
     if as_json:

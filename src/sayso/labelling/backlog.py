@@ -23,7 +23,7 @@ class DistinctState(NamedTuple):
     serialised: str
 
     @classmethod
-    def of(cls, state: Content, number: int) -> "DistinctState":
+    def of(cls, state: Content, number: int) -> DistinctState:
         serialised = _serialise(state)
         return cls(json_key(serialised), number, serialised)
 
@@ -64,7 +64,7 @@ class Backlog:
             DistinctState(*row) for row in self._database.execute("SELECT * FROM states ORDER BY key LIMIT ?", (size,))
         ]
 
-    def where(self, is_wanted: Callable[[str], bool]) -> "Subset":
+    def where(self, is_wanted: Callable[[str], bool]) -> Subset:
         return Subset(self, array("q", (number for key, number in self.entries() if is_wanted(key))))
 
     def close(self) -> None:
@@ -74,7 +74,7 @@ class Backlog:
 @dataclass(frozen=True)
 class Subset:
     backlog: Backlog
-    numbers: "array[int]"
+    numbers: array[int]
 
     def __len__(self) -> int:
         return len(self.numbers)

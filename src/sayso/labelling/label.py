@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar, Unpack
+from typing import Any, Unpack
 
 from sayso.core.questions import QuestionsInput
 from sayso.data.tables.formats import STDOUT, Destination, open_table, refuse_overwriting
@@ -16,8 +16,6 @@ from sayso.labelling.job import LabellingJob
 from sayso.labelling.options import JobOptions, Review
 from sayso.labelling.results import LabelResult
 from sayso.labelling.review import ReviewWriter
-
-Frame = TypeVar("Frame")
 
 
 def label(
@@ -65,7 +63,7 @@ def _implied_format(table: Table, source: Path, target: Path) -> Format | None:
     return table.format if endings[0] == endings[1] else None
 
 
-def label_frame(
+def label_frame[Frame](
     frame: Frame, questions: QuestionsInput | None = None, *, state: StateNames = None, **options: Unpack[JobOptions]
 ) -> Frame:
     """As `label`, for a pandas or polars DataFrame. It gives a new frame, and warns if a row has an error."""

@@ -36,7 +36,7 @@ class LinearHead:
 
 def unit_length(hidden_states: Array) -> Array:
     norms = np.linalg.norm(hidden_states, axis=-1, keepdims=True)
-    unit_vectors: Array = hidden_states / np.maximum(norms, 1e-12)
+    unit_vectors: Array = hidden_states / norms.clip(min=1e-12)
     return unit_vectors
 
 

@@ -9,7 +9,7 @@ from sayso.core.images import Image, images_in
 from sayso.core.scoring import Decision
 from sayso.core.states import State, Turn
 from sayso.errors import SaysoError
-from sayso.util.tasks import T, Task
+from sayso.util.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ Scores = Mapping[str, float]
 ReadResult = Scores | GeneratedText | SaysoError
 """An error in a read's place ends that question alone."""
 
-Plan = Generator[Sequence[Read], list[Any], T]
+type Plan[T] = Generator[Sequence[Read], list[Any], T]
 """Yields a round of reads, is sent their results, and may then yield more. It does no I/O of its own."""
 
 

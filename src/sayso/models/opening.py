@@ -26,7 +26,7 @@ def open_model(settings: Settings, sdk_client: object = None, own_model: Model |
     return FittedModel(fit, settings, own_model or _language_model(settings, sdk_client, fit.release))
 
 
-def _language_model(settings: Settings, sdk_client: object, release: "EarlierRelease | None" = None) -> Model:
+def _language_model(settings: Settings, sdk_client: object, release: EarlierRelease | None = None) -> Model:
     if not _is_served(settings, sdk_client):
         from sayso.models.local.model import LocalModel
 

@@ -3,9 +3,9 @@
 import asyncio
 import json
 import re
-import sys
 import zlib
 from collections.abc import Callable
+from compression import zstd
 from itertools import accumulate, islice
 from typing import Any
 
@@ -16,11 +16,6 @@ from sayso.data.documents import unique_keys
 from sayso.errors import InvalidRequestError, first_line, quote
 from sayso.server.errors import HttpError, too_large
 from sayso.server.limits import Limits
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "zstd": zstd.ZstdDecompressor,

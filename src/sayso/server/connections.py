@@ -39,7 +39,7 @@ class _TimedProtocol(H11Protocol):
 
     transfer_seconds: ClassVar[float]
     most_connections: ClassVar[int]
-    waiting: ClassVar[dict["_TimedProtocol", asyncio.TimerHandle]]
+    waiting: ClassVar[dict[_TimedProtocol, asyncio.TimerHandle]]
     """The connections on which it is the caller's turn, the longest wait first."""
 
     _waiting_for: _CallersTurn | None = None

@@ -81,7 +81,7 @@ def _listen(host: str, port: int, may_be_public: bool) -> socket.socket:
     try:
         # IPv4 first: `localhost` may name both, and every client can reach that one.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda each: each[0])
-    except (OSError, UnicodeError):
+    except OSError, UnicodeError:
         raise InvalidRequestError(f"got {quote(host)}, which has no address. Use an IP address.", ("--host",)) from None
     if not may_be_public and not ipaddress.ip_address(address[0]).is_loopback:
         raise InvalidRequestError(

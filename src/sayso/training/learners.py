@@ -167,7 +167,7 @@ class LinearLearner(Learner):
             tried.append(self._cross_validate(features, labels, low))
         return min(tried, key=lambda trial: trial[0])[1]
 
-    def _cross_validate(self, features: "_Standardised", labels: Labels, strength: float) -> tuple[float, OutOfFold]:
+    def _cross_validate(self, features: _Standardised, labels: Labels, strength: float) -> tuple[float, OutOfFold]:
         rows = len(labels.outcomes)
         targets = np.concatenate([labels.outcomes, np.arange(len(self.names))])
         logits, models = np.empty((rows, labels.count)), []

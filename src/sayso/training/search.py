@@ -62,7 +62,7 @@ class Search:
         def has_room(selection: ModelSelection) -> bool:
             leader = selection.leader_before(source.title, self._rows)
             # A handful of rows can all be right by luck.
-            return not leader or len(leader.losses) < _SAMPLE_ROWS or leader.losses.mean() > _PERFECT
+            return not leader or len(leader.losses) < _SAMPLE_ROWS or float(leader.losses.mean()) > _PERFECT
 
         return [
             selection for selection in self._selections if source.title not in selection.dropped and has_room(selection)

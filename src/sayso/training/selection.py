@@ -43,7 +43,7 @@ class Candidate:
     def head(self) -> Head:
         return Head(predictor=self.fitted.predictor, cascade=self.cascade)
 
-    def gain_over(self, other: "Candidate") -> tuple[float, float]:
+    def gain_over(self, other: Candidate) -> tuple[float, float]:
         """On the rows that both cover: the fall in loss, and its standard error."""
         common = min(len(self.losses), len(other.losses))
         gains = other.losses[:common] - self.losses[:common]
@@ -51,13 +51,13 @@ class Candidate:
             return 0.0, np.inf
         return float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(common))
 
-    def beats(self, other: "Candidate") -> bool:
+    def beats(self, other: Candidate) -> bool:
         gain, error = self.gain_over(other)
         # A small sample is looked at several times as it grows, which gives luck as many chances.
         errors = _STANDARD_ERRORS * (2 if 2 * self.rows < other.rows else 1)
         return gain > errors * error + _NEGLIGIBLE_GAIN
 
-    def might_beat(self, other: "Candidate") -> bool:
+    def might_beat(self, other: Candidate) -> bool:
         gain, error = self.gain_over(other)
         return gain + _STANDARD_ERRORS * error > _NEGLIGIBLE_GAIN + _WORTHWHILE_SHARE * float(other.losses.mean())
 

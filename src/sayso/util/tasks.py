@@ -19,10 +19,9 @@ from concurrent.futures import CancelledError, Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-T = TypeVar("T")
-Task = Generator[Future[Any], Any, T]
+type Task[T] = Generator[Future[Any], Any, T]
 
 # The futures whose owners wait for what this thread is doing now.
 _awaited_by: ContextVar[Sequence[Future[Any]]] = ContextVar("awaited_by", default=())
@@ -36,7 +35,7 @@ class LoopBound:
     loop: asyncio.AbstractEventLoop | None = None
 
 
-def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
+def start[T](task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
     """Run `task` up to its first wait here, and the rest on the threads that finish its futures.
 
     The result goes to `outcome`, which is returned. Cancelling it cancels whatever the task is waiting for.
@@ -47,14 +46,14 @@ def start(task: Task[T], outcome: Future[T] | None = None) -> Future[T]:
 
 
 @dataclass(frozen=True)
-class Started(Generic[T]):
+class Started[T]:
     """Cancelling `outcome` ends it at once. `stopped` ends only when none of the task's code is running any more."""
 
     outcome: Future[T]
     stopped: Future[None]
 
 
-def start_in_thread(task: Task[T]) -> Started[T]:
+def start_in_thread[T](task: Task[T]) -> Started[T]:
     """As `start`, for an event loop, whose own thread has no time for the task's first part."""
     started: Started[T] = Started(Future(), Future())
 
@@ -69,18 +68,18 @@ def start_in_thread(task: Task[T]) -> Started[T]:
     return started
 
 
-def wait(future: Future[T]) -> T:
+def wait[T](future: Future[T]) -> T:
     try:
         return future.result()
     finally:
         future.cancel()  # Has an effect only after an interrupt, such as Ctrl-C.
 
 
-def run(task: Task[T]) -> T:
+def run[T](task: Task[T]) -> T:
     return wait(start(task))
 
 
-def ready(result: T) -> Task[T]:
+def ready[T](result: T) -> Task[T]:
     """A task that has nothing to wait for."""
     yield from ()
     return result
@@ -107,7 +106,7 @@ def working_for(outcomes: Sequence[Future[Any]]) -> Iterator[None]:
         _awaited_by.reset(outer)
 
 
-def finish(future: Future[T], result: T) -> None:
+def finish[T](future: Future[T], result: T) -> None:
     with suppress(InvalidStateError):  # Its owner may have cancelled it meanwhile.
         future.set_result(result)
 
@@ -117,7 +116,7 @@ def fail(future: Future[Any], error: Exception) -> None:
         future.set_exception(error)
 
 
-def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> None:
+def _resume[T](task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> None:
     outer = _awaited_by.set((outcome,))
     try:
         failure = None if finished is None else finished.exception()
@@ -136,7 +135,7 @@ def _resume(task: Task[T], outcome: Future[T], finished: Future[Any] | None) -> 
         _awaited_by.reset(outer)
 
 
-class Window(Generic[T]):
+class Window[T]:
     """The tasks in flight, oldest first. `make_task` is given each item with its index."""
 
     def __init__(self, make_task: Callable[[int, Any], Task[T]], size: Callable[[], int]) -> None:
@@ -165,7 +164,7 @@ class Window(Generic[T]):
             future.cancel()
 
 
-def drain(window: Window[T], items: Iterable[object]) -> Generator[T, None, None]:
+def drain[T](window: Window[T], items: Iterable[object]) -> Generator[T]:
     try:
         for item in items:
             window.start(item)
@@ -177,9 +176,9 @@ def drain(window: Window[T], items: Iterable[object]) -> Generator[T, None, None
         window.cancel()
 
 
-async def drain_async(
+async def drain_async[T](
     window: Window[T], items: Iterable[object] | AsyncIterable[object], on_start: Callable[[], None]
-) -> AsyncGenerator[T, None]:
+) -> AsyncGenerator[T]:
     """Waits for the next item and for the oldest result together, since either may be the first to come."""
     on_start()
     source = aiter(items) if isinstance(items, AsyncIterable) else _as_async(items)

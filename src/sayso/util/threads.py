@@ -6,15 +6,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Generic, TypeVar
 
 from sayso.errors import BackendError, closed_error
-from sayso.util.tasks import T
-
-J = TypeVar("J")
 
 
-class WorkerThread(ABC, Generic[J]):
+class WorkerThread[J](ABC):
     """It starts serving at once, so a subclass sets its own fields first. None in the inbox means stop."""
 
     def __init__(self, name: str) -> None:
@@ -56,7 +52,7 @@ class BackgroundLoop:
         self._thread = threading.Thread(target=self._serve, name="sayso-remote", daemon=True)
         self._thread.start()
 
-    def submit(self, work: Callable[[], Awaitable[T]]) -> Future[T]:
+    def submit[T](self, work: Callable[[], Awaitable[T]]) -> Future[T]:
         """Callable from any thread. Cancel the future to stop the work."""
         with self._submitting:
             _refuse_if_stopped(self._thread, self._closed)
@@ -71,7 +67,7 @@ class BackgroundLoop:
         if threading.current_thread() is not self._thread:
             self._thread.join()
 
-    async def _unless_closed(self, work: Callable[[], Awaitable[T]]) -> T:
+    async def _unless_closed[T](self, work: Callable[[], Awaitable[T]]) -> T:
         try:
             return await work()
         except asyncio.CancelledError:
@@ -93,7 +89,7 @@ class BackgroundLoop:
         await self._loop.shutdown_asyncgens()
 
 
-class LazyResource(Generic[T]):
+class LazyResource[T]:
     """Something costly to open, such as a model. The first thread that needs it opens it, and others wait."""
 
     def __init__(self, open_it: Callable[[], T]) -> None:

@@ -114,7 +114,7 @@ class Destination:
     @classmethod
     def of(
         cls, path: Path, format: Format | None, taken: Collection[Path], permissions: os.stat_result | None = None
-    ) -> "Destination":
+    ) -> Destination:
         """Checked before the work, which may take days. It may be none of the files that are `taken`."""
         format = format or SUFFIXES.get(path.suffix.lower())
         if format is None:

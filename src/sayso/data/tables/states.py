@@ -78,7 +78,7 @@ def _from_json(text: str) -> Content | None:
         return None
     try:
         value: Content = json.loads(text)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return None if isinstance(value, str) and _from_json(value) is None else value
 

@@ -75,7 +75,7 @@ class JsonQuestion(ABC):
         start = reply.find("{")
         try:
             found, end = json.JSONDecoder().raw_decode(reply, max(start, 0))
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             raise MalformedAnswerError(f"the reply {quote(reply)} holds no valid JSON object") from None
         if not isinstance(found, dict) or found.keys() != {self.field} or "{" in reply[end:]:
             raise MalformedAnswerError(f'the reply {quote(reply)} is not one object with only the key "{self.field}"')

@@ -124,7 +124,7 @@ class Runtime:
         self.embedder.release()
 
 
-def _load_embedder(settings: Settings, device: Any) -> "Embedder":
+def _load_embedder(settings: Settings, device: Any) -> Embedder:
     from sayso.models.local.pytorch.embedder import Embedder
 
     return Embedder(settings.embedder, device, settings.max_prompt_tokens)

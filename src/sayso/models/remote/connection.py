@@ -207,7 +207,7 @@ class Connection:
         """For code that picks a reply apart, which may have any shape."""
         try:
             yield
-        except (AttributeError, LookupError, TypeError, ValueError):
+        except AttributeError, LookupError, TypeError, ValueError:
             raise ProviderError(
                 f"{self.sdk.address} sent a reply of an unexpected shape. Check the base URL, and api=.", 200
             ) from None

@@ -13,7 +13,7 @@ from sayso.errors import DeadlineError, InvalidRequestError
 from sayso.models.remote.connection import ANTHROPIC, Connection
 from sayso.models.remote.probing import Listing, find_listing
 from sayso.util.files import digest
-from sayso.util.tasks import T, Task
+from sayso.util.tasks import Task
 from sayso.util.threads import BackgroundLoop
 
 
@@ -54,7 +54,7 @@ class ServedModel(Model):
     async def probe(self, listing: Listing) -> None:
         """Finds out, once, how the model is to be asked."""
 
-    async def in_time(self, work: Callable[[], Awaitable[T]], started_at: float) -> T:
+    async def in_time[T](self, work: Callable[[], Awaitable[T]], started_at: float) -> T:
         deadline = self.settings.deadline
         try:
             async with asyncio.timeout(deadline and started_at + deadline - time.monotonic()):

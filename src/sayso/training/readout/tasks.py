@@ -8,7 +8,7 @@ from typing import Any
 
 from sayso.core.content import Content, checked_content
 from sayso.core.questions import Question, parse_questions
-from sayso.data.labelled import parse_label
+from sayso.data.labels import parse_label
 from sayso.errors import InvalidRequestError, located, quote, read_from, suggest
 from sayso.training.readout.cases import Case
 

@@ -53,7 +53,7 @@ class Parts:
     def parse(self, part: str) -> Element:
         return etree.fromstring(self._archive.read(part), etree.XMLParser(resolve_entities=False))
 
-    def stream(self, part: str, tag: str) -> "ElementStream":
+    def stream(self, part: str, tag: str) -> ElementStream:
         return ElementStream(self._archive, part, tag)
 
     def related(self, part: str, kind: str) -> dict[str, str]:

@@ -43,7 +43,7 @@ class _NumberFormat(NamedTuple):
     padded_digits: int = 0
 
     @classmethod
-    def of(cls, code: str) -> "_NumberFormat":
+    def of(cls, code: str) -> _NumberFormat:
         padded_digits = len(code) if re.fullmatch("00+", code) else 0
         return cls(is_date_format(code), is_datetime(code.lower()) == "date", is_timedelta_format(code), padded_digits)
 
@@ -122,7 +122,7 @@ class CellReader:
         if number_format.is_date:
             try:
                 return _as_shown(from_excel(number, self._epoch, number_format.is_duration), number_format)
-            except (OverflowError, ValueError):
+            except OverflowError, ValueError:
                 return number
         if number_format.padded_digits and isinstance(number, int):
             return str(number).zfill(number_format.padded_digits)  # A postcode or an id, shown as 007.

@@ -23,9 +23,9 @@ class Node:
     """A run of tokens. Its `kv_cache` lets the model go on; `output` gives the logits after its last token."""
 
     tokens: Tokens
-    parent: "Node | None" = None
+    parent: Node | None = None
     start: int = 0
-    children: dict[int, "Node"] = field(default_factory=dict)
+    children: dict[int, Node] = field(default_factory=dict)
     kv_cache: Any = None
     output: Any = None
     pins: int = 0
@@ -41,7 +41,7 @@ class Node:
         held = sum(part.nbytes for part in (self.kv_cache, self.output) if part is not None)
         return int(held) + _NODE_BYTES + _TOKEN_BYTES * len(self.tokens)
 
-    def lineage(self) -> Iterator["Node"]:
+    def lineage(self) -> Iterator[Node]:
         """This node, then its ancestors up to but without the root."""
         node: Node | None = self
         while node is not None and node.tokens:

@@ -59,14 +59,14 @@ class Embedder:
         release_helper_threads()
         return cosines.amax(dim=0).tolist()
 
-    def prepare(self, text: str) -> "Windows":
+    def prepare(self, text: str) -> Windows:
         refuse_huge(text, self._max_tokens, lambda start: Windows(self._windows(start, self._pooling.prefix)))
         windows = Windows(self._windows(text, self._pooling.prefix))
         if len(windows) > self._max_tokens:
             raise PromptTooLongError(len(windows), self._max_tokens, at_least=True)
         return windows
 
-    def compute(self, prepared: Sequence["Windows"]) -> list[NDArray[Any]]:
+    def compute(self, prepared: Sequence[Windows]) -> list[NDArray[Any]]:
         """For each text, the mean of its windows, at unit length."""
         vectors = self._embed([window for text in prepared for window in text.ids])
         return list(_group_means(vectors, [len(text.ids) for text in prepared]).numpy())

@@ -37,17 +37,22 @@ def torchs_threads() -> Iterator[None]:
     """Call a kernel within this. Where numba finds no OpenMP, two calls at once would end the process."""
     count = torch.get_num_threads()
     with _ONE_AT_A_TIME:
-        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
         if torch.get_num_threads() != count:  # As it starts, numba sets the count of the OpenMP that they share.
             torch.set_num_threads(count)
         yield
 
 
+def _compiled[F](**options: object) -> Callable[[F], F]:
+    decorator: Callable[[F], F] = njit(**_OPTIONS, **options)
+    return decorator
+
+
 def _kernel(function: Callable[..., None]) -> Callable[..., None]:
     try:
-        return njit(function, parallel=True, cache=True, **_OPTIONS)
+        return _compiled(parallel=True, cache=True)(function)
     except RuntimeError:  # No folder can be written, as in a read-only container.
-        return njit(function, parallel=True, **_OPTIONS)
+        return _compiled(parallel=True)(function)
 
 
 @_kernel
@@ -93,7 +98,7 @@ def gate_and_round_rows(
         peaks[index] = _rotate_and_round(row, width, rounded[index])
 
 
-@njit(**_OPTIONS)
+@_compiled()
 def _mean_square(row: Floats) -> float:
     total = np.float32(0)
     for channel in range(len(row)):
@@ -101,7 +106,7 @@ def _mean_square(row: Floats) -> float:
     return float(total) / len(row)
 
 
-@njit(inline="always", **_OPTIONS)
+@_compiled(inline="always")
 def _silu(value: np.float32) -> np.float32:
     """The C library's exp is not vectorised. This takes the Taylor series of exp(x / 64), and squares it six times."""
     small = min(max(-value, np.float32(-24)), np.float32(24)) * np.float32(1 / 64)
@@ -113,7 +118,7 @@ def _silu(value: np.float32) -> np.float32:
     return value / (np.float32(1) + power)
 
 
-@njit(**_OPTIONS)
+@_compiled()
 def _rotate_and_round(row: Floats, width: int, rounded: Bytes) -> float:
     """Returns the largest magnitude in the rotated row, which `LARGEST` stands for."""
     _walsh_hadamard(row, width)
@@ -124,7 +129,7 @@ def _rotate_and_round(row: Floats, width: int, rounded: Bytes) -> float:
     return float(peak) / math.sqrt(width)
 
 
-@njit(**_OPTIONS)
+@_compiled()
 def _peak(row: Floats) -> np.float32:
     """Without their signs, floats are ordered as their bits are. That maximum is vectorised, and keeps a NaN."""
     bits, largest = row.view(np.int32), np.int32(0)
@@ -133,13 +138,13 @@ def _peak(row: Floats) -> np.float32:
     return np.int32(largest).view(np.float32)
 
 
-@njit(**_OPTIONS)
+@_compiled()
 def _walsh_hadamard(row: Floats, width: int) -> None:
     """The fast transform of each block of `width` channels, in place and not normalised."""
     stride = 1
     if width >= _LANES:
         for start in range(0, len(row), _LANES):
-            _transform_lanes(row, start)
+            _transform_lanes(row, start)  # type: ignore[call-arg]  # numba gives the first argument.
         stride = _LANES
     while stride < width:
         for start in range(0, len(row), 2 * stride):
