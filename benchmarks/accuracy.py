@@ -1,14 +1,14 @@
 """Accuracy under default settings on each public set, and what reversing the options or adding examples does to it.
 
-python -m benchmarks.accuracy DATA_FOLDER [--model NAME] [--prompt NAME] [--rows N] [--reverse | --examples]
+python -m benchmarks.accuracy DATA_FOLDER [--model NAME] [--rows N] [--leave-out FOLDER] [--reverse | --examples]
 """
 
 import argparse
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.data import ALL_SETS, REPORT_ONLY, balanced_examples, read_rows
-from sayso import evaluate
+from benchmarks.data import ALL_SETS, REPORT_ONLY, TWINS, UNLICENSED_FOR_TRAINING, balanced_examples, read_rows
+from sayso import evaluate, train_readout
 
 
 def reversed_row(row):
@@ -32,12 +32,26 @@ def changed_answers(forward, backward):
     return f"{sum(meaning(one) != meaning(other) for one, other in pairs)} of {len(forward.predictions)}"
 
 
+def readout_without(name, arguments):
+    """A readout that was trained as the shipped one was, but on neither this set nor its twin."""
+    twins = {twin for pair in TWINS if name in pair for twin in pair}
+    skip = sorted({*UNLICENSED_FOR_TRAINING, name, *twins}.difference(REPORT_ONLY))
+    path = arguments.leave_out / f"without {' '.join(skip)}.safetensors"
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        options = {"model": arguments.model, "precision": arguments.precision, "store": arguments.store}
+        train_readout(arguments.data, path, skip=skip, twins=TWINS, **options)
+    return path
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model")
     parser.add_argument("--prompt")
     parser.add_argument("--precision")
+    parser.add_argument("--leave-out", type=Path, help="answer each set with a readout trained without it, kept here")
+    parser.add_argument("--store", help="for hidden states and answers")
     parser.add_argument("--sets", nargs="+", choices=ALL_SETS, default=ALL_SETS)
     parser.add_argument("--split", choices=["train", "test"], default="test")
     parser.add_argument("--rows", type=int, help="default: 150, or 50 of a set with several questions")
@@ -46,6 +60,7 @@ def main():
     change.add_argument("--examples", action="store_true", help="give each question a few training rows")
     arguments = parser.parse_args()
     options = {"model": arguments.model, "prompt": arguments.prompt, "precision": arguments.precision}
+    options["store"] = arguments.store
     print("| Set | Rows | Accuracy | Skill | Majority | F1 | AUC | Correlation | ECE | Tokens | Seconds | Changed |")
     measured = []
     for name in arguments.sets:
@@ -58,6 +73,8 @@ def main():
             rows = [row for row in rows if any(question["type"] != "noul" for question in row["questions"].values())]
             if not rows:
                 continue
+        if arguments.leave_out:
+            options["readout"] = readout_without(name, arguments)
         examples = balanced_examples(arguments.data, name) if arguments.examples else None
         result, changed = evaluate(rows, examples=examples, **options), ""
         if arguments.reverse:

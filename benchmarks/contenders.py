@@ -60,7 +60,7 @@ def one_by_one(client, rows, workload):
 
 class Sayso:
     def __init__(self, model, precision, fitted):
-        self.client = SystemOneClient(model=model, device="cpu", precision=precision)
+        self.client = SystemOneClient(model=model, device="cpu", precision=precision, calibrate=False)
         self._fitted_client = cache(lambda: SystemOneClient(fitted=fitted, device="cpu"))
 
     def __call__(self, rows, workload):

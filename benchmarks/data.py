@@ -10,6 +10,17 @@ SETS = ["jevbench", "banking77", "ag_news", "sst5", "sms_spam", "nlupp_banking"]
 REPORT_ONLY = ["jevbench", "everyday"]
 ALL_SETS = [*REPORT_ONLY, *SETS[1:], "begin", "condaqa", "cuad", "disaster", "goemotions", "llmbar", "mattress", "xsid"]
 
+# How the shipped readouts were trained. Twins come from one source.
+UNLICENSED_FOR_TRAINING = ["ag_news", "sst5"]
+TWINS = [
+    ("nlupp_banking", "tags_banking"),
+    ("disaster", "tags_disaster"),
+    ("goemotions", "tags_emotions"),
+    ("cuad", "contracts"),
+    ("mattress", "gaming"),
+    ("same_paper", "same_software"),
+]
+
 
 def read_rows(data, name, split="test"):
     """Every row carries its questions."""

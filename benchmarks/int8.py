@@ -39,8 +39,8 @@ def main():
     arguments = parser.parse_args()
     print("| Set | Answers | Right: float32 | int8 | Q8_0 | Shift, mean and worst: int8 | Q8_0 |\n" + "|---" * 7 + "|")
     with (
-        SystemOneClient(model=arguments.model, device="cpu", precision="float32") as exact,
-        SystemOneClient(model=arguments.model, precision="int8") as rounded,
+        SystemOneClient(model=arguments.model, device="cpu", precision="float32", calibrate=False) as exact,
+        SystemOneClient(model=arguments.model, precision="int8", calibrate=False) as rounded,
         llama_cpp_client(arguments.model, arguments.gguf) as peer,
     ):
         clients = {"float32": exact, "int8": rounded, "Q8_0": peer}

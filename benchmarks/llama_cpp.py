@@ -52,7 +52,10 @@ class LlamaCppEngine:
 
 @contextmanager
 def llama_cpp_client(model, gguf=None):
-    """Without a Q8_0 `gguf`, one is made, which works for SmolLM2 only. llama.cpp's programs must be on the PATH."""
+    """Without a Q8_0 `gguf`, one is made, which works for SmolLM2 only. llama.cpp's programs must be on the PATH.
+
+    It gives no hidden states, so whatever is compared with it must use the logit readout too.
+    """
     with TemporaryDirectory() as folder:
         if gguf is None:
             wide, gguf = write_gguf(model, Path(folder) / "f16.gguf"), Path(folder) / "q8_0.gguf"
@@ -60,7 +63,7 @@ def llama_cpp_client(model, gguf=None):
         flags = ["--ctx-size", 4096, "--parallel", 1, "--flash-attn", "on", "--threads", torch.get_num_threads()]
         with (
             llama_server(gguf, *flags) as url,
-            SystemOneClient(model=model, device="cpu", precision="float32") as client,
+            SystemOneClient(model=model, device="cpu", precision="float32", calibrate=False) as client,
         ):
             client.model.runtime.engine.close()
             client.model.runtime.engine = LlamaCppEngine(url)

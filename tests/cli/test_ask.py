@@ -155,7 +155,7 @@ def test_a_mistyped_model_gets_one_line(name, reachable):
             hub.shutdown()
     assert (finished.returncode, finished.stdout, finished.stderr.count("\n")) == (1, "", 1)
     assert f"cannot load the model {name!r}" in finished.stderr
-    assert "Check the spelling" in finished.stderr
+    assert "check the spelling" in finished.stderr.lower()
 
 
 def test_help_loads_no_heavy_library():

@@ -43,7 +43,7 @@ def torchs_threads() -> Iterator[None]:
         yield
 
 
-def _compiled[F](**options: object) -> Callable[[F], F]:
+def _compiled[F](**options: Any) -> Callable[[F], F]:
     decorator: Callable[[F], F] = njit(**_OPTIONS, **options)
     return decorator
 
