@@ -33,6 +33,8 @@ def test_an_installed_copy_answers(source, tmp_path, tiny):
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, source(tmp_path))
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert run(sys.executable, "-c", "import sayso; print(sayso.__file__)", **outside).startswith(str(site))
-    assert (site / "sayso" / "py.typed").exists()
+    for shipped in ("py.typed", "evaluation/parts.html", "server/playground/main.js", "pages/static/editor.js"):
+        assert (site / "sayso" / shipped).exists()
+    assert list(site.glob("sayso/pages/static/lit-html-*/LICENSE"))
     answer = run(site / "bin" / "sayso", "ask", "Late", "--noul", "Urgent?", "--model", tiny, "--json", **outside)
     assert 0 < json.loads(answer)["answers"]["noul"]["noul"] < 1

@@ -1,6 +1,5 @@
 import errno
 import json
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
@@ -10,6 +9,7 @@ from sayso.core.questions import outcomes
 from sayso.evaluation.metrics import measure
 from sayso.evaluation.results import Prediction
 from tests.support.models import save_tiny_model
+from tests.support.reports import Report
 from tests.support.samples import ANGER, QUESTIONS, TEAM, URGENT
 from tests.support.tickets import tickets
 
@@ -29,7 +29,7 @@ def predictions(question, *cases, key="q"):
 def test_noul_metrics_by_hand():
     cases = [("true", 0.95), ("true", 0.35), ("false", 0.65), ("false", 0.05), ("false", 0.05)]
     metrics = measure(predictions(Noul(), *((label, [yes, 1 - yes]) for label, yes in cases)), seconds=2, tokens=50)
-    assert metrics.model_dump() == {
+    assert metrics.model_dump(exclude={"cuts"}) == {
         "answers": 5,
         "accuracy": 0.6,
         "accuracy_interval": pytest.approx((0.2307, 0.8824), abs=1e-4),
@@ -47,6 +47,9 @@ def test_noul_metrics_by_hand():
         "answers_per_second": 2.5,
         "tokens_per_answer": 10,
     }
+    cuts = {each.cut: (each.yeses_found, each.false_alarms) for each in metrics.cuts}
+    assert [cuts[cut] for cut in (0.05, 0.3, 0.5, 0.7, 0.95, 0.99)] == [(2, 3), (2, 1), (1, 1), (1, 0), (1, 0), (0, 0)]
+    assert {(each.yeses, each.noes) for each in metrics.cuts} == {(2, 3)}
 
 
 def test_a_score_can_rank_well_and_still_give_one_answer():
@@ -146,29 +149,16 @@ def test_a_bad_row_is_named_by_its_line(tiny, tmp_path, line, message):
         evaluate(tmp_path / "rows.jsonl", QUESTIONS, model=tiny)
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.sources, self.text = set(), [], ""
-        self.feed(path.read_text("utf-8"))
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
-
-    def handle_data(self, data):
-        self.text += data
-
-
 def test_the_report_is_self_contained_and_shows_text_as_text(tiny, tmp_path):
     state, key = "<script>alert(1)</script> $x$ 請求", "<i>q</i>"
     rows = [{"state": state, "labels": {key: label}} for label in ["<b>a", "b"]]
     evaluation = evaluate(rows, {key: {"type": "choice", "criteria": {"<b>a": None, "b": None}}}, model=tiny)
     write_report(evaluation, tmp_path / "report.html")
-    page = Page(tmp_path / "report.html")
-    assert not page.tags & {"script", "i", "b", "link"}
-    assert [source[:18] for source in page.sources] == ["data:image/svg+xml"] * 2
-    assert all(part in page.text for part in [state, key, "Confusion matrix", "on every row"])
+    page = Report(tmp_path / "report.html")
+    assert not page.find("//script | //i | //b | //link")
+    assert [source[:18] for source in page.find("//@src")] == ["data:image/svg+xml"] * 2
+    assert {link[0] for link in page.find("//@href")} == {"#"}
+    assert all(part in page.text for part in [state, key, "<b>a", "on every row"])
 
 
 @pytest.fixture
@@ -192,7 +182,8 @@ def test_the_command_compares_side_by_side(sayso, files, tmp_path):
     status, stdout, _ = sayso("eval", "-", *files[1:], *compare, stdin=(tmp_path / "rows.jsonl").read_bytes())
     assert status == 0
     assert [len(line.split()) for line in stdout.splitlines() if line.split()[:1] == ["accuracy"]] == [3] * 4
-    assert all(name in Page(tmp_path / "r.html").text for name in ["(state_first)", "(v1)"])
+    assert [line.split()[:2] for line in stdout.splitlines()].count(["yeses", "found"]) == 2
+    assert all(name in Report(tmp_path / "r.html").text for name in ["(state_first)", "(v1)"])
     assert len((tmp_path / "p.jsonl").read_text().splitlines()) == 2 * 6 * 3
     assert [run["prompt"] for run in json.loads(sayso("eval", *files, *compare, "--json")[1])["runs"]] == compare[1:4:2]
 
@@ -214,7 +205,7 @@ def test_rows_that_a_fit_has_seen_are_counted_apart(words_fit, sayso, tmp_path):
     (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, seen)))
     status, stdout, _ = sayso("eval", "rows.jsonl", "--fitted", str(words_fit), "--report", "r.html")
     assert (status, "rows that the fit has seen" in stdout, "interval" in stdout) == (0, True, False)
-    assert "no new rows" in Page(tmp_path / "r.html").text
+    assert "no new rows" in Report(tmp_path / "r.html").text
 
 
 def test_a_full_disk_keeps_the_earlier_predictions(sayso, files, tmp_path, monkeypatch):

@@ -1,3 +1,5 @@
+import json
+import shlex
 from random import Random
 
 import numpy as np
@@ -15,6 +17,7 @@ from sayso.training.dataset import Dataset, DistinctRow, distinct_rows, split_ro
 from sayso.training.proofs import Evidence, Predicted, prove, risk_of, rows_needed
 from sayso.training.sources import SMALL_EMBEDDER
 from tests.support.keywords import TICKET_KEYWORDS, Keywords
+from tests.support.reports import Report
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
 
 
@@ -81,6 +84,17 @@ def test_the_rows_that_a_failed_proof_asks_for_are_usually_enough():
     assert np.mean([threshold is not None for threshold in enough]) > 0.7
 
 
+def test_the_laxer_bound_that_a_failed_proof_offers_usually_passes_and_ignores_the_held_rows():
+    passed = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        training, held = draw(random, 400, 0.4), draw(random, 200, 0.4)
+        laxer = proof_of(training, held, 0.01).laxer_bound
+        assert laxer == proof_of(training, draw(random, 200, 1), 0.01).laxer_bound
+        passed.append(proof_of(training, held, laxer, look=2).threshold is not None)
+    assert np.mean(passed) > 0.7
+
+
 @given(st.lists(st.sampled_from(["ordinary", "ordinary", "hard", "unlabelled"]), max_size=200), st.integers(0, 80))
 def test_held_rows_are_ordinary_and_train_nothing(kinds, needed):
     rows = [
@@ -133,6 +147,34 @@ def test_an_overall_rate_hides_what_an_answers_own_bound_finds(tmp_path):
     assert missed.accepted_as_another == overall.wrong > 0
     rest, own = fit_keywords(tmp_path, rows, {"team": TEAM}, max_error={"*": 0.1, "shipping": 0.1})["team"].certificates
     assert (rest.threshold is not None, own.answer, own.threshold) == (True, "shipping", None)
+
+
+@pytest.mark.parametrize(
+    ("bound", "accepted_when"),
+    [
+        ("--max-error=5%", "for a yes, or at most"),
+        pytest.param("--max-error no=0.08", "must be at most", marks=pytest.mark.slow),
+    ],
+)
+def test_a_failed_certificate_gives_a_command_that_certifies(sayso, tmp_path, bound, accepted_when):
+    noise = Random(0)
+    rows = with_labels(tickets(260), "money", lambda row: row["labels"]["money"] ^ (noise.random() < 0.1))
+    (tmp_path / "my rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "q.json").write_text(json.dumps({"money": MONEY}))
+    _, printed, _ = sayso(*shlex.split(f"fit 'my rows.jsonl' {bound} -q q.json -o out --features words"))
+    command = [line for line in printed.splitlines() if line.startswith("  sayso fit")][-1]
+    report = Report(tmp_path / "out" / "report.html")
+    (failure,) = report.texts("//p[starts-with(., 'Not certified')]")
+    assert ("of those were wrong" in failure, "were accepted" in failure) == (True, False)
+    assert report.texts("//pre")[-1] == f"sayso fit … {command.partition('words ')[2]}"
+    assert report.table("summary")[0][-1] == "no"
+
+    status, printed, _ = sayso(*shlex.split(command)[1:])
+    report = Report(tmp_path / "out" / "report.html")
+    assert (status, "sayso fit" in printed, report.find("//pre")) == (0, False, [])
+    assert accepted_when in report.texts("//p[@class='proof']")[0]
+    assert {"held-out rows", "confidence threshold", "cut for yes", "Brier score"} <= {*report.texts("//dt")}
+    assert report.broken_links() == []
 
 
 def test_a_fit_that_never_says_yes_certifies_nothing(tmp_path):

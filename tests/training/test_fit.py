@@ -230,6 +230,7 @@ def test_too_few_rows_certify_nothing(folder):
     (certificate,) = result.questions["team"].certificates
     assert (certificate.threshold, certificate.more_rows_needed) == (None, 39)
     assert "at least 69 rows" in certificate.summary
+    assert [("39 labelled rows" in step.advice, step.max_error) for step in result.next_steps] == [(True, {"*": 0.05})]
     assert answers(folder, tickets(1)[0]["state"])[0]["team"].accepted is False
 
 

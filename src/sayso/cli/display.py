@@ -1,6 +1,7 @@
 """Output for people: each command's result, and the progress bar."""
 
 import math
+import shlex
 import sys
 import time
 import unicodedata
@@ -19,7 +20,7 @@ from sayso.bulk.runner import OnProgress
 from sayso.core.answers import Answer, ChoiceAnswer, NoulAnswer, Reading, ScoreAnswer, SystemOneResponse
 from sayso.core.content import as_text
 from sayso.data.tables.formats import STDOUT
-from sayso.evaluation.results import Evaluation, sections
+from sayso.evaluation.results import Cut, Evaluation, sections
 from sayso.labelling.results import LabelResult
 
 if TYPE_CHECKING:
@@ -82,19 +83,35 @@ def show_evaluations(runs: Sequence[Evaluation]) -> None:
             table.add_row(name, *cells, style="bold cyan" if name in ("accuracy", "skill") else None)
         console.print()
         console.print(table)
+        for heading, metrics in zip(headings, section.metrics, strict=True):
+            if section.kind == "question" and metrics and metrics.cuts:
+                _show_cuts(console, metrics.cuts, heading)
     for heading, run in zip(headings, runs, strict=True):
         for note in run.notes:
             console.print(f"\n{heading and heading + ': '}{printable(note)}", style="yellow")
 
 
-def show_fit(result: FitResult) -> None:
+def _show_cuts(console: Console, cuts: Sequence[Cut], run: str) -> None:
+    table = Table(box=None, header_style="bold", padding=(0, 0, 0, 1))
+    table.add_column("cut for yes")
+    for each in cuts:
+        table.add_column(f"{each.cut:g}", justify="right", overflow="fold")
+    table.add_row("yeses found", *(str(each.yeses_found) for each in cuts))
+    table.add_row("false alarms", *(str(each.false_alarms) for each in cuts))
+    console.print(f"\n {run and run + ', '}labelled yes: {cuts[0].yeses}, labelled no: {cuts[0].noes}")
+    console.print(table)
+
+
+def show_fit(result: FitResult, command: Sequence[str]) -> None:
+    """`command` is the one that was run, less its bounds."""
     console = plain_console()
     for question_id, question in result.questions.items():
         (_, *headings), *lines = question.table()
         table = Table(box=None, header_style="bold", pad_edge=False)
         table.add_column(printable(question_id), overflow="fold")
         for heading in headings:
-            table.add_column(heading, justify="right", no_wrap=True)
+            # On two lines, which leaves room for the candidates' names.
+            table.add_column("\n".join(heading.rsplit(" ", 1)), justify="right", no_wrap=True)
         for line in lines:
             table.add_row(*map(printable, line), style={"chosen": "bold cyan", "dropped": "dim"}.get(line[-1]))
         console.print(table)
@@ -103,6 +120,9 @@ def show_fit(result: FitResult) -> None:
         console.print()
     for note in result.notes:
         console.print(printable(note), style="yellow")
+    for step in result.next_steps:
+        console.print(printable(step.advice))
+        console.print(printable(f"  {shlex.join([*command, *step.flags])}"), style="bold", soft_wrap=True)
     console.print(
         printable(f"Wrote {result.folder} from {result.rows} rows in {result.seconds:.0f} s."), soft_wrap=True
     )

@@ -3,6 +3,7 @@
 import re
 import sys
 from enum import StrEnum
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -78,7 +79,15 @@ def fit_command(
     if as_json:
         sys.stdout.buffer.write(result.model_dump_json().encode() + b"\n")
     else:
-        show_fit(result)
+        show_fit(result, ["sayso", *_without_bounds(sys.argv[1:])])
+
+
+def _without_bounds(arguments: list[str]) -> list[str]:
+    return [
+        argument
+        for before, argument in pairwise(["", *arguments])
+        if "--max-error" not in (before, argument.partition("=")[0])
+    ]
 
 
 def _rates(values: list[str]) -> dict[str, float]:

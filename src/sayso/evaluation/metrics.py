@@ -10,9 +10,10 @@ from scipy.stats import spearmanr
 from sklearn.metrics import accuracy_score, brier_score_loss, f1_score, matthews_corrcoef, roc_auc_score
 
 from sayso.core.scoring import expected_level
-from sayso.evaluation.results import Metrics, Prediction
+from sayso.evaluation.results import Cut, Metrics, Prediction
 
 _BINS = 10
+_CUTS = (0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _Z_95 = 1.959964
 
 
@@ -60,6 +61,7 @@ def measure(predictions: Sequence[Prediction], seconds: float, tokens: float) ->
         brier=_brier(predictions),
         f1=_mean([_f1_of_yes(group) for group in groups]),
         auc=_mean([_auc(group) for group in groups]),
+        cuts=_cuts(predictions) if len(groups) == 1 else None,
         rank_correlation=_mean([_rank_correlation(group) for group in groups]),
         accepted_share=_mean([each.accepted for each in predictions]),
         accepted_error=_mean([not each.correct for each in predictions if each.accepted]),
@@ -134,6 +136,23 @@ def _auc(predictions: Sequence[Prediction]) -> float | None:
     nouls = _of_type(predictions, "noul")
     labels = [each.label == "true" for each in nouls]
     return float(roc_auc_score(labels, [each.probabilities["true"] for each in nouls])) if len({*labels}) > 1 else None
+
+
+def _cuts(predictions: Sequence[Prediction]) -> list[Cut] | None:
+    if not (nouls := _of_type(predictions, "noul")):
+        return None
+    yeses = [each.probabilities["true"] for each in nouls if each.label == "true"]
+    noes = [each.probabilities["true"] for each in nouls if each.label == "false"]
+    return [
+        Cut(
+            cut=cut,
+            yeses=len(yeses),
+            yeses_found=sum(probability >= cut for probability in yeses),
+            noes=len(noes),
+            false_alarms=sum(probability >= cut for probability in noes),
+        )
+        for cut in _CUTS
+    ]
 
 
 def _rank_correlation(predictions: Sequence[Prediction]) -> float | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field
 
@@ -38,6 +38,16 @@ class Prediction:
         return self.answer == self.label
 
 
+class Cut(FrozenModel):
+    """What a noul gets if every probability of at least `cut` is taken as yes, on rows with these labels."""
+
+    cut: float
+    yeses: int
+    yeses_found: int
+    noes: int
+    false_alarms: int
+
+
 class Metrics(FrozenModel):
     """docs/evaluation.md defines each. A metric that does not apply, or is undefined on these rows, is None."""
 
@@ -51,6 +61,7 @@ class Metrics(FrozenModel):
     brier: float
     f1: float | None
     auc: float | None
+    cuts: list[Cut] | None
     rank_correlation: float | None
     accepted_share: float | None
     accepted_error: float | None
@@ -108,12 +119,19 @@ _LINES: dict[str, Callable[[Metrics], str]] = {
 
 
 class Section(NamedTuple):
-    """`figures` has a cell, and `predictions` a list, for each evaluation. Only one question's is worth `details`."""
+    """`metrics` and `predictions` have an item for each evaluation, and so has each line of `figures`."""
 
     title: str
-    figures: dict[str, list[str]]
+    metrics: list[Metrics | None]
     predictions: list[list[Prediction]]
-    details: bool = False
+    kind: Literal["question", "overall", "seen"] = "question"
+
+    @property
+    def figures(self) -> dict[str, list[str]]:
+        lines = {name: [cell(each) if each else "" for each in self.metrics] for name, cell in _LINES.items()}
+        if self.kind == "seen":
+            del lines["95% interval"]  # They are no sample of new rows.
+        return {name: cells for name, cells in lines.items() if any(cells)}
 
 
 def sections(runs: Sequence[Evaluation]) -> list[Section]:
@@ -122,16 +140,9 @@ def sections(runs: Sequence[Evaluation]) -> list[Section]:
     found = []
     for key in runs[0].questions:
         own = [[each for each in predictions if each.question_id == key] for predictions in new]
-        found.append(Section(key, _figures([run.questions.get(key) for run in runs]), own, details=True))
+        found.append(Section(key, [run.questions.get(key) for run in runs], own))
     if len(found) > 1:
-        found.append(Section("all questions", _figures([run.overall for run in runs]), new))
+        found.append(Section("all questions", [run.overall for run in runs], new, "overall"))
     if any(run.seen for run in runs):
-        figures = _figures([run.seen for run in runs])
-        del figures["95% interval"]  # They are no sample of new rows.
-        found.append(Section("rows that the fit has seen", figures, []))
+        found.append(Section("rows that the fit has seen", [run.seen for run in runs], [], "seen"))
     return found
-
-
-def _figures(columns: Sequence[Metrics | None]) -> dict[str, list[str]]:
-    lines = {name: [cell(metrics) if metrics else "" for metrics in columns] for name, cell in _LINES.items()}
-    return {name: cells for name, cells in lines.items() if any(cells)}

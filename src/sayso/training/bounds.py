@@ -15,10 +15,9 @@ _LEAST_RATE = 1e-4
 
 def parse_bounds(max_error: MaxError | None, questions: Mapping[str, Question]) -> dict[str, Bounds]:
     """A key is `*`, a question's id, an answer, or `question:answer`. The more specific wins."""
-    given = max_error if isinstance(max_error, Mapping | None) else {EVERY_ANSWER: max_error}
     bounds: dict[str, Bounds] = {key: {} for key in questions}
     with located("max_error"):
-        for target, rate in sorted((given or {}).items(), key=lambda item: item[0] != EVERY_ANSWER):
+        for target, rate in sorted(by_target(max_error).items(), key=lambda item: item[0] != EVERY_ANSWER):
             if isinstance(rate, bool) or not isinstance(rate, int | float) or not _LEAST_RATE <= rate < 1:
                 raise InvalidRequestError(
                     f"got {quote(rate)}. Give a rate from {_LEAST_RATE} to under 1, such as 0.05."
@@ -29,6 +28,10 @@ def parse_bounds(max_error: MaxError | None, questions: Mapping[str, Question]) 
         if len(own) > len(outcomes(questions[key])):
             del own[None]  # Every answer has a bound of its own.
     return bounds
+
+
+def by_target(max_error: MaxError | None) -> dict[str, float]:
+    return dict(max_error or {}) if isinstance(max_error, Mapping | None) else {EVERY_ANSWER: max_error}
 
 
 def _targets(target: str, questions: Mapping[str, Question]) -> list[tuple[str, int | None]]:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from sayso.bulk.store import Store
-from sayso.core.questions import outcomes
+from sayso.core.questions import Noul, Question, outcomes
 from sayso.errors import quote
 from sayso.models.fitted.heads import Array, Head
 from sayso.training.bounds import Bounds
@@ -132,13 +132,15 @@ class Certifier:
         claim = f"{subject} {fault} at most {100 * bounds[answer]:g}% of the time"
         more, misses = None, {}
         if proof.threshold is None:
-            more, reason = self._why_not(trial, proof, look)
-            summary = f"Not certified, so none is accepted: that {claim}. {reason}"
+            more, reason = self._why_not(trial, proof, look, bounds[answer])
+            summary = f"Not certified: these rows do not show that {claim}, so the fit accepts none. {reason}"
         else:
             misses = _misses(trial, covered, proof.threshold)
             summary = (
-                f"Certified with {1 - RISK:.0%} confidence: {claim}. "
-                f"At a threshold of {proof.threshold:.3f}, {self._counts(trial, proof)}.{_misses_in_words(misses)}"
+                f"Certified at the {1 - RISK:.0%} level: {claim}. "
+                f"{_threshold_in_words(selection.question, covered, proof.threshold)} "
+                f"Of {len(trial.held_rows)} held-out rows, {proof.accepted} were accepted, and {self._faults(proof)}."
+                f"{_misses_in_words(misses)}"
             )
         if look and look > 1:
             summary += f" This is try {look} on these rows, so the test was stricter."
@@ -152,39 +154,47 @@ class Certifier:
             misses=misses,
             look=look,
             more_rows_needed=more,
+            laxer_max_error=proof.laxer_bound,
             summary=summary,
         )
 
-    def _why_not(self, trial: _Trial, proof: Proof, look: int | None) -> tuple[int | None, str]:
+    def _why_not(self, trial: _Trial, proof: Proof, look: int | None, max_error: float) -> tuple[int | None, str]:
         """Also gives the number of rows to label, if more would help."""
         selection = trial.selection
         if self._obstacle:
             return None, self._obstacle
         if missing := selection.split.rows_missing:
             return missing, (
-                f"That takes at least {selection.rows_needed} rows besides the training rows, and not picked for "
+                f"The test takes at least {selection.rows_needed} rows besides the training rows, and not picked for "
                 f"being hard. Label at least {missing} more."
             )
         if not trial.beats_a_constant():
             return None, "The fit is no better than always giving the commonest answer. Label more of the others."
         if look is None:
             return None, "Another question, with which it is certified, has nothing to test."
-        seen = f"At the first threshold tested, {self._counts(trial, proof)}."
+        tested = self._failed_test(trial, proof, max_error)
         if skipped := int((trial.labels(trial.held_rows) < 0).sum()):
             return None, (
-                f"{seen} {skipped} of the held rows were skipped or disputed, and each counts as a mistake if it is "
-                "accepted. Answer every random row, and mark it as read."
+                f"{tested} {skipped} of the held-out rows were skipped or disputed, and each counts as a mistake. "
+                "Answer every random row, and mark it as read."
             )
         if proof.held_needed is None:
-            return None, f"{seen} No number of rows like these is likely to prove it. Allow more error."
+            return None, f"{tested} No number of rows like these is likely to prove it. Allow more error."
         more = selection.split.more_rows_to_hold(proof.held_needed, selection.rows_needed)
-        return more, f"{seen} About {more:,} more random rows are likely to be enough."
+        return more, f"{tested} About {more:,} more random rows are likely to be enough."
 
-    def _counts(self, trial: _Trial, proof: Proof) -> str:
-        faults = "differed" if self._labelled_by else "were wrong"
-        return (
-            f"{proof.accepted} of {len(trial.held_rows)} held rows were accepted, and {proof.wrong} of those {faults}"
-        )
+    def _failed_test(self, trial: _Trial, proof: Proof, max_error: float) -> str:
+        rows = f"{len(trial.held_rows)} held-out rows"
+        if not proof.accepted:
+            return f"None of the {rows} got such an answer with enough confidence to be tested."
+        rate = proof.wrong / proof.accepted
+        why = "That is over the bound." if rate > max_error else "On so few, the true rate could be over the bound."
+        taken = f"The test took the {proof.accepted} most confident such answers on {rows}"
+        return f"{taken}, and {self._faults(proof)} ({rate:.1%}). {why}"
+
+    def _faults(self, proof: Proof) -> str:
+        wrong = "was wrong" if proof.wrong == 1 else "were wrong"
+        return f"{proof.wrong} of those {'differed' if self._labelled_by else wrong}"
 
 
 def _trial(selection: ModelSelection, winner: Winner, sources: Sources) -> _Trial:
@@ -227,6 +237,16 @@ def _misses(trial: _Trial, covered: Sequence[int], threshold: float) -> dict[str
         name: Misses(rows=int((labels == index).sum()), accepted_as_another=int(mistaken[labels == index].sum()))
         for index, name in enumerate(outcomes(trial.selection.question))
     }
+
+
+def _threshold_in_words(question: Question, covered: Sequence[int], threshold: float) -> str:
+    """A noul's is spelt out, since it is easily taken for the probability from which the answer is yes."""
+    said = f"The confidence threshold is {threshold:.3f}"
+    if not isinstance(question, Noul):
+        return f"{said}: an answer is accepted only if it has at least that probability."
+    least = max(0.5, threshold)
+    sides = [f"at least {least:.3f} for a yes", f"at most {1 - least:.3f} for a no"]
+    return f"{said}: to be accepted, the probability of yes must be {', or '.join(sides[each] for each in covered)}."
 
 
 def _misses_in_words(misses: Mapping[str, Misses]) -> str:

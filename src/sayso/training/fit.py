@@ -27,7 +27,7 @@ from sayso.errors import InvalidRequestError, SaysoError, quote, suggest
 from sayso.models.checkpoints import full_name, full_path
 from sayso.models.fitted.folder import Fit, RecordedBase, RecordedSettings, check_destination, write_folder
 from sayso.models.fitted.heads import READOUT, Head
-from sayso.training.bounds import parse_bounds
+from sayso.training.bounds import by_target, parse_bounds
 from sayso.training.certifying import Certifier
 from sayso.training.dataset import distinct_rows
 from sayso.training.finishing import find_winners, stopping_early
@@ -36,7 +36,7 @@ from sayso.training.results import FitResult
 from sayso.training.search import Search
 from sayso.training.selection import start_selections
 from sayso.training.sources import BadRowsError, Sources
-from sayso.training.summary import question_notes, render_report, summarise, time_notes
+from sayso.training.summary import guard_notes, next_steps, question_notes, render_report, summarise, time_notes
 from sayso.util import tasks
 
 # Of the budget, for certifying and writing, and for the step that is under way when time runs out.
@@ -116,18 +116,21 @@ def fit(
             heads,
             dataset.row_keys[:rows_used],
         )
+    summaries = {each.key: summarise(each, winners[each.key], sources, labelled_by) for each in selections}
     result = FitResult(
         folder=str(destination),
         rows=rows_used,
-        questions={each.key: summarise(each, winners[each.key], sources, labelled_by) for each in selections},
+        questions=summaries,
         notes=[
             *failure_notes(failures, len(rows) + len(failures)),
             *label_notes(labelled),
             *duplicate_notes,
             *left_out,
-            *(note for each in selections for note in question_notes(each, winners[each.key], sources)),
+            *(note for each in selections for note in question_notes(each, winners[each.key])),
+            *guard_notes(winners, sources),
             *time_notes(search, selections, rows_used, time.monotonic() - started),
         ],
+        next_steps=next_steps(summaries, by_target(max_error), together),
         seconds=time.monotonic() - started,
     )
     source = data.permissions if isinstance(data, LabelledFile) else None

@@ -16,6 +16,7 @@ RISK = 0.05
 _STEPS = 50
 # How sure a plan for more labels is to end in a certificate, if the rows so far are typical. They seldom quite are.
 _POWER = 0.95
+_ROUND_BOUNDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.08, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4)
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,16 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Proof:
-    """With no threshold, the counts are those of the test that failed, and `held_needed` plans the next try."""
+    """With no threshold, the counts are those of the test that failed.
+
+    The next try is then likely to pass with `held_needed` held rows, or on these rows with the `laxer_bound`.
+    """
 
     threshold: float | None
     accepted: int
     wrong: int
     held_needed: int | None = None
+    laxer_bound: float | None = None
 
 
 def risk_of(look: int, bounds: int) -> float:
@@ -85,7 +90,12 @@ def prove(evidence: Evidence, max_error: float, risk: float, next_risk: float) -
         counts = [held.count(threshold) for held in evidence.held]
         # Stopping at the first failure is what lets every test use the whole risk.
         if max(map(p_value, counts)) > risk:
-            return passed or Proof(None, *max(counts, key=p_value), _held_needed(evidence, max_error, next_risk))
+            return passed or Proof(
+                None,
+                *max(counts, key=p_value),
+                held_needed=_held_needed(evidence, max_error, next_risk),
+                laxer_bound=_laxer_bound(evidence, max_error, next_risk),
+            )
         passed = Proof(threshold, *max(counts, key=p_value))
     assert passed
     return passed
@@ -93,13 +103,26 @@ def prove(evidence: Evidence, max_error: float, risk: float, next_risk: float) -
 
 def _test_order(evidence: Evidence, max_error: float, risk: float) -> list[float]:
     """From strict to lax, starting at the one most likely to pass. A stricter one would accept too few to prove it."""
-    thresholds, accepted, rates = _error_curve(evidence.training)
-    # A tenth is taken off, since the held rows may well have fewer above the threshold than expected.
-    expected = (0.9 * accepted * evidence.held_rows / max(1, evidence.training_rows)).astype(int)
+    thresholds, expected, rates = _expected_of_held_rows(evidence)
     chances = _chance_of_proof(expected, rates, max_error, risk)
     # Of near equals, the laxest, since each test on the way there is one more chance to stop short.
     first = np.flatnonzero(chances >= 0.95 * chances.max())[-1]
     return thresholds[first:]
+
+
+def _laxer_bound(evidence: Evidence, max_error: float, risk: float) -> float | None:
+    """From the training rows alone. A bound that was picked to suit the held rows could not be tested on them."""
+    _, expected, rates = _expected_of_held_rows(evidence)
+    laxer = (bound for bound in _ROUND_BOUNDS if bound > max_error)
+    return next((bound for bound in laxer if _chance_of_proof(expected, rates, bound, risk).max() >= _POWER), None)
+
+
+def _expected_of_held_rows(evidence: Evidence) -> tuple[list[float], Array, Array]:
+    """The training rows' error curve, scaled to the number of held rows."""
+    thresholds, accepted, rates = _error_curve(evidence.training)
+    # A tenth is taken off, since the held rows may well have fewer above the threshold than expected.
+    expected = (0.9 * accepted * evidence.held_rows / max(1, evidence.training_rows)).astype(int)
+    return thresholds, expected, rates
 
 
 def _held_needed(evidence: Evidence, max_error: float, risk: float) -> int | None:

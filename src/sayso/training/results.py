@@ -2,6 +2,7 @@
 
 from pydantic import Field
 
+from sayso.config import EVERY_ANSWER
 from sayso.core.answers import FrozenModel
 from sayso.evaluation.results import Prediction
 
@@ -31,6 +32,8 @@ class Certificate(FrozenModel):
     """Covers one `answer`, or if that is None, all that have no bound of their own. No `threshold`, no proof.
 
     `look` counts the tests that have been made on these rows, this one included. It is None if none was made.
+    With no proof, `accepted` and `wrong` count the answers that were tested, and the next try is likely to pass with
+    `more_rows_needed`, or on these rows with `laxer_max_error`.
     """
 
     answer: str | None
@@ -42,6 +45,7 @@ class Certificate(FrozenModel):
     misses: dict[str, Misses]
     look: int | None
     more_rows_needed: int | None
+    laxer_max_error: float | None
     summary: str
 
 
@@ -67,13 +71,26 @@ class QuestionFit(FrozenModel):
     def table(self) -> list[list[str]]:
         """The comparison as text, for the terminal and the report alike. The first line holds the headings."""
         is_noul = any(each.f1 is not None for each in self.candidates)
-        lines = [["candidate", "rows", self.measure.lower(), *["F1"] * is_noul, "Brier", "ECE", "ms a row", ""]]
+        measures = [self.measure.lower(), *["F1 of yes"] * is_noul, "Brier score", "calibration error"]
+        lines = [["candidate", "rows", *measures, "ms a row", ""]]
         for each in self.candidates:
             figures = [each.accuracy, *[each.f1 or 0.0] * is_noul, each.brier, each.calibration_error]
             time = f"{each.milliseconds:,.{int(each.milliseconds < 10)}f}"
             verdict = "chosen" if each.chosen else "dropped" if each.dropped else ""
             lines.append([each.name, str(each.rows), *(f"{figure:.3f}" for figure in figures), time, verdict])
         return lines
+
+
+class NextStep(FrozenModel):
+    """A way to certify what failed: follow the `advice`, and fit again with this `max_error`."""
+
+    advice: str
+    max_error: dict[str, float]
+
+    @property
+    def flags(self) -> list[str]:
+        values = (f"{rate:g}" if key == EVERY_ANSWER else f"{key}={rate:g}" for key, rate in self.max_error.items())
+        return [word for value in values for word in ("--max-error", value)]
 
 
 class FitResult(FrozenModel):
@@ -84,3 +101,4 @@ class FitResult(FrozenModel):
     seconds: float
     questions: dict[str, QuestionFit]
     notes: list[str]
+    next_steps: list[NextStep]

@@ -1,19 +1,21 @@
 """Puts what a fit found into figures, sentences and a report."""
 
 import math
+import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from scipy.special import softmax
 
+from sayso.config import EVERY_ANSWER
 from sayso.core.questions import Choice, outcomes
 from sayso.errors import quote
 from sayso.evaluation.metrics import measure
 from sayso.evaluation.report import render_page
-from sayso.evaluation.results import Prediction
+from sayso.evaluation.results import Prediction, Section
 from sayso.models.fitted.folder import Fit
 from sayso.training.finishing import Winner
-from sayso.training.results import CandidateResult, FitResult, QuestionFit
+from sayso.training.results import CandidateResult, FitResult, NextStep, QuestionFit
 from sayso.training.search import Search
 from sayso.training.selection import Candidate, ModelSelection
 from sayso.training.sources import Sources
@@ -53,7 +55,7 @@ def summarise(selection: ModelSelection, winner: Winner, sources: Sources, label
     )
 
 
-def question_notes(selection: ModelSelection, winner: Winner, sources: Sources) -> list[str]:
+def question_notes(selection: ModelSelection, winner: Winner) -> list[str]:
     notes, keys = [], outcomes(selection.question)
     examples = Counter(selection.labels(winner.candidate.rows).outcomes.tolist())
     if isinstance(selection.question, Choice) and (bare := [key for i, key in enumerate(keys) if not examples[i]]):
@@ -63,18 +65,21 @@ def question_notes(selection: ModelSelection, winner: Winner, sources: Sources) 
             f"{selection.key!r} answers {quote(catch_all)} to text that is unlike all its rows. "
             f"To turn that off, give --catch-all {selection.key}= with no option."
         )
-    if set(winner.head.inputs) - set(winner.candidate.head.inputs):
-        notes.append(
-            f"{selection.key!r} also runs {sources.guard.title}, to guard its answers. Its time includes that."
-        )
     if better := [
         each for each in selection.all_candidates if each.beats(winner.candidate) and not selection.can_certify(each)
     ]:
         notes.append(
-            f"For {selection.key!r}, {better[0].name} did better, but reached too few held rows to certify. "
+            f"For {selection.key!r}, {better[0].name} did better, but reached too few held-out rows to certify. "
             "A larger budget would let it."
         )
     return notes
+
+
+def guard_notes(winners: Mapping[str, Winner], sources: Sources) -> list[str]:
+    guarded = [key for key, each in winners.items() if set(each.head.inputs) - set(each.candidate.head.inputs)]
+    if not guarded:
+        return []
+    return [f"{sources.guard.title} also runs, to guard the answers of {_listed(guarded)}. The times include that."]
 
 
 def time_notes(search: Search, selections: Sequence[ModelSelection], rows_used: int, spent: float) -> list[str]:
@@ -83,7 +88,7 @@ def time_notes(search: Search, selections: Sequence[ModelSelection], rows_used: 
     for title, needed in search.unfinished.items():
         hopeful = [each.key for each in selections if title in each.candidates and title not in each.dropped]
         if hopeful:
-            notes.append(f"{title} ran out of time, and could still do better for {', '.join(map(repr, hopeful))}.")
+            notes.append(f"{title} ran out of time, and could still do better for {_listed(hopeful)}.")
             seconds += needed
         elif not any(title in each.candidates for each in selections):
             notes.append(f"{title} was not tried, for lack of time.")
@@ -96,9 +101,46 @@ def time_notes(search: Search, selections: Sequence[ModelSelection], rows_used: 
     return notes
 
 
+def next_steps(questions: Mapping[str, QuestionFit], max_error: Mapping[str, float], together: bool) -> list[NextStep]:
+    """The ways to certify the bounds that failed, given the caller's `max_error`."""
+    failed = [(key, each) for key, own in questions.items() for each in own.certificates if each.threshold is None]
+    steps = []
+    if short := [(key, each.more_rows_needed) for key, each in failed if each.more_rows_needed]:
+        keys, rows = zip(*short, strict=True)
+        advice = f"To certify {_listed(keys)}, add about {max(rows):,} labelled rows, picked at random, and fit again:"
+        steps.append(NextStep(advice=advice, max_error=dict(max_error)))
+    if laxer := [(key, each.answer, each.laxer_max_error) for key, each in failed if each.laxer_max_error]:
+        bounds = dict(max_error)
+        for key, answer, rate in laxer:
+            is_the_overall_bound = together or (len(questions) == 1 and key not in max_error)
+            bounds[f"{key}:{answer}" if answer is not None else EVERY_ANSWER if is_the_overall_bound else key] = rate
+        advice = f"To certify {_listed(key for key, _, _ in laxer)} on these rows, allow more error:"
+        steps.append(NextStep(advice=advice, max_error=bounds))
+    if failed and not steps:
+        advice = "Correct or add labels, reword the question, or try more kinds of --features. Then fit again:"
+        steps.append(NextStep(advice=advice, max_error=dict(max_error)))
+    return steps
+
+
 def render_report(result: FitResult, fit: Fit) -> str:
-    """It names rows by their place and quotes none, since the folder gets deployed."""
-    return render_page("training/report.html", result=result, fitted=fit)
+    """The folder gets deployed, so it quotes no row, and none of the command's paths and addresses."""
+    sections = [
+        Section(key, [measure(each.predictions, seconds=1, tokens=0)], [each.predictions])
+        for key, each in result.questions.items()
+    ]
+    verdicts = {key: _verdict(each) for key, each in result.questions.items() if each.certificates}
+    steps = [(step.advice, f"sayso fit … {shlex.join(step.flags)}") for step in result.next_steps]
+    values = {"result": result, "fitted": fit, "sections": sections, "verdicts": verdicts, "steps": steps}
+    return render_page("training/report.html", **values)
+
+
+def _listed(keys: Iterable[str]) -> str:
+    return ", ".join(map(repr, dict.fromkeys(keys)))
+
+
+def _verdict(question: QuestionFit) -> str:
+    passed = [each.threshold is not None for each in question.certificates]
+    return "yes" if all(passed) else "in part" if any(passed) else "no"
 
 
 def _catch_all(selection: ModelSelection, winner: Winner) -> str | None:
