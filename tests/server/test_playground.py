@@ -150,6 +150,14 @@ def test_the_sliders_start_at_the_temperature_that_gave_the_answer(page, tiny, m
     expect(team.locator(".logits .share")).to_have_text(percents(response["answers"]["team"]["probabilities"].values()))
 
 
+def test_a_learned_readouts_log_odds_get_a_slider_for_no(page):
+    _, response = ask(page)
+    response["x_diagnostics"]["refund"][0] |= {"logits": {"true": math.log(3)}, "label_mass": None}
+    page.route("**/v1/systemone", lambda route: route.fulfill(json=response))
+    ask(page)
+    expect(page.locator(".answer").last.locator(".logits .share")).to_have_text(["75.0%", "25.0%"])
+
+
 def test_users_text_stays_text_and_fits_a_narrow_screen(page):
     page.set_viewport_size({"width": 320, "height": 640})
     page.fill("#state", MARKUP + "x" * 200)
@@ -393,7 +401,7 @@ def test_an_answer_that_is_not_accepted_says_why(page, fitted):
         expect(page.locator(".answer .notice")).to_contain_text("Not accepted. This text is unlike the rows")
 
         # The other reasons are told apart by the same fields.
-        for explained, said in [({"threshold": 0.995}, "accepts it from 99.50%"), ({"threshold": None}, "never")]:
+        for explained, said in [({"threshold": 0.995}, "threshold is 99.50%"), ({"threshold": None}, "never")]:
             response["x_explanations"]["team"] |= explained | {"familiar": True}
             page.route("**/v1/systemone", lambda route: route.fulfill(json=response))
             ask(page)

@@ -17,7 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from sayso.core.questions import Question
+from sayso.core.questions import dump_question
 from sayso.pages.serving import PAGE_HEADERS, SHARED_FOLDER, PageFiles
 from sayso.server.access import Access
 from sayso.server.dialects.base import Dialect
@@ -70,7 +70,7 @@ def create_app(handler: RequestHandler, access: Access) -> ASGIApp:
             "data": [{"id": model, "object": "model", "created": int(started.timestamp()), "owned_by": "sayso"}],
             "x_fitted_questions": list(handler.client.fitted_questions),
             "x_certified_questions": sorted(handler.client.model.certified),
-            "x_fitted_definitions": {key: _wire(each) for key, each in handler.client.fitted_questions.items()},
+            "x_fitted_definitions": {key: dump_question(each) for key, each in handler.client.fitted_questions.items()},
             "x_fitted_only": handler.fitted_only,
         }
 
@@ -95,11 +95,6 @@ def create_app(handler: RequestHandler, access: Access) -> ASGIApp:
     _describe_bodies(app.openapi(), access)
     app.add_middleware(_Guarded, access)
     return Monitored(app, handler.metrics, _ROUTES)
-
-
-def _wire(question: Question) -> dict[str, Any]:
-    examples = [example.model_dump(exclude_none=True) for example in question.examples]
-    return question.model_dump() | ({"examples": examples} if examples else {})
 
 
 def _add_dialect(app: FastAPI, dialect: type[Dialect], handler: RequestHandler) -> None:

@@ -63,7 +63,7 @@ function whyDeclined(probability, explanation) {
   const { familiar, threshold } = explanation;
   if (familiar === false) return "This text is unlike the rows that the fit learnt from, so its confidence means little.";
   if (threshold === null) return "The fit could not certify this answer, so it never accepts it.";
-  return `The answer has a probability of ${percent(probability, 2)}, and the fit accepts it from ${percent(threshold, 2)}.`;
+  return `The answer has a probability of ${percent(probability, 2)}, and the fit's confidence threshold is ${percent(threshold, 2)}.`;
 }
 
 function author(model, { base_model: base, features }) {
@@ -79,6 +79,8 @@ function readingPanel(reading, title, nameOf, answer) {
   const tokens = reading.token_ids.length ? ` (${reading.token_ids.length} tokens)` : "";
   // JSON has no minus infinity, so a label that is impossible arrives as null.
   const measured = Object.entries(reading.logits).filter(([, logit]) => logit !== null);
+  // A learned readout gives a noul's log-odds, which is the logit of yes when that of no is zero.
+  if (answer.type === "noul" && "true" in reading.logits && !("false" in reading.logits)) measured.push(["false", 0]);
   return html`
     <details class="reading">
       <summary>${title}${tokens} and its ${measured.length ? "logits" : "reply"}</summary>

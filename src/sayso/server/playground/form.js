@@ -44,7 +44,10 @@ export class RequestForm {
     this.#render();
   }
 
-  /** A server's fitted `questions`, the ids of the `certified` ones, and whether it answers `only` those. */
+  /**
+   * A server's fitted `questions`, and whether it answers `only` those. The `certified` ids were fitted with a bound
+   * on the error, which may have failed its test.
+   */
   setFitted(fitted) {
     this.#fitted = fitted;
     const reason = (id) => `A fitted question is called ${quoted(id)}. Give yours another name.`;
@@ -148,7 +151,7 @@ export class RequestForm {
         <label class="line">
           <input type="checkbox" .checked=${live(!this.#leftOut.has(id))} @change=${() => this.#toggleFitted(id)}>
           <strong><bdi>${id}</bdi></strong>
-          <span class="quiet">${this.#fitted.certified.includes(id) ? "certified" : ""}</span>
+          <span class="quiet">${this.#fitted.certified.includes(id) ? "answers are marked as accepted or not" : ""}</span>
         </label>
         <div class="user-text">${instructions}</div>
         ${type === "noul" ? html`<span class="quiet">${kind}</span>` : list}

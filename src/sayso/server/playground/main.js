@@ -86,7 +86,7 @@ async function answerWhenReady(signal) {
 
 function finish(status) {
   asking.abort();
-  if (document.activeElement === byId("cancel")) byId("ask").focus();
+  if (document.activeElement === byId("cancel")) byId("ask").focus({ preventScroll: true });
   byId("elapsed").textContent = "";
   setBusy(false, status);
 }
