@@ -23,7 +23,7 @@ from sayso.models.local.pytorch.int8.rounding import round_weights
 from tests.support.models import SMOL, probabilities, save_tiny_model
 from tests.support.samples import QUESTIONS, TICKET, random_text
 
-needs_onednn = pytest.mark.skipif(not kernels.has_fast_kernel(), reason="needs an x86 CPU with AVX2")
+needs_onednn = pytest.mark.skipif(not kernels.has_int8_kernel(), reason="needs an x86 CPU with AVX2")
 KERNELS = [
     pytest.param(kernels.convolution_product, marks=needs_onednn),
     pytest.param(kernels.matrix_product, marks=needs_onednn),

@@ -55,6 +55,10 @@ class ShortInputLinear(nn.Module):
         return outputs if self.bias is None else outputs.add_(self.bias)
 
 
+def has_int8_kernel() -> bool:
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"))
+
+
 def swap_linears(model: nn.Module, swap: Callable[[nn.Linear], nn.Module]) -> None:
     for parent in list(model.modules()):
         for name, child in parent.named_children():

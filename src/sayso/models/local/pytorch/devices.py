@@ -12,7 +12,7 @@ import torch
 from sayso.config import Precision
 from sayso.errors import InvalidRequestError, first_line, quote
 from sayso.models.local.measured import measured_model
-from sayso.models.local.pytorch.int8.projection import has_fast_kernel
+from sayso.models.local.pytorch.cpu import has_int8_kernel
 
 # In int8, all but the large matrix products stay in float32.
 DTYPES: dict[Precision, torch.dtype] = {
@@ -75,7 +75,7 @@ def pick_precision(precision: Precision, device: torch.device, folder: Path) -> 
     if precision != "auto":
         return precision
     if device.type == "cpu":
-        return "int8" if has_fast_kernel() and measured_model(folder).checked_in_int8 else "float32"
+        return "int8" if has_int8_kernel() and measured_model(folder).checked_in_int8 else "float32"
     # From capability 7, as in a T4, torch can compute in bfloat16, which halves the memory if not the time.
     has_bfloat16 = device.type == "mps" or torch.cuda.get_device_capability(device)[0] >= 7
     return "bfloat16" if has_bfloat16 else "float32"

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sayso.models.local.pytorch.cpu import CpuLinear
+from sayso.models.local.pytorch.cpu import CpuLinear, has_int8_kernel
 from sayso.models.local.pytorch.int8 import kernels
 from sayso.models.local.pytorch.int8.rounding import Rounded
 
@@ -17,12 +17,8 @@ _USUAL_ROWS = 128
 _FLOAT_OUTPUT: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 
 
-def has_fast_kernel() -> bool:
-    return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"))
-
-
 def make_product(weights: Tensor, steps: Tensor, offsets: Tensor, scratch: Tensor) -> Product:
-    if not has_fast_kernel():
+    if not has_int8_kernel():
         return widened_product(weights, steps, offsets, scratch)
     has_dot_product = any(torch.cpu.get_capabilities().get(name) for name in ("avx_vnni", "avx512_vnni"))
     return (matrix_product if has_dot_product else convolution_product)(weights, steps, offsets)
