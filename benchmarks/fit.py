@@ -43,7 +43,7 @@ def baseline(train, train_features, test, test_features):
     for key, question in train[0]["questions"].items():
         labels, truth = ([row["labels"][key] for row in rows] for rows in (train, test))
         scoring, score = ("f1", f1_score) if question["type"] == "noul" else ("accuracy", accuracy_score)
-        grid = {"C": [1, 10, 100], "class_weight": [None, "balanced"]}
+        grid = {"alpha": [1, 0.1, 0.01], "class_weight": [None, "balanced"]}
         search = GridSearchCV(LogisticRegression(solver="newton-cg"), grid, scoring=scoring, cv=KFold(3), error_score=0)
         with warnings.catch_warnings(action="ignore"):
             answers = search.fit(train_features, labels).predict(test_features) if len({*labels}) > 1 else None

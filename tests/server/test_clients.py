@@ -26,6 +26,7 @@ def url(tiny):
 
 
 @pytest.mark.parametrize("key", [None, KEY], ids=["keyless", "with a key"])
+@pytest.mark.slow
 def test_jevcompat_passes_every_must_and_should(key, tmp_path):
     report = tmp_path / "report.json"
     with sayso_server(SMOL, key=key) as http:

@@ -51,7 +51,7 @@ def test_a_copy_is_never_more_widely_readable_than_its_source(tmp_path, source_m
 
 
 def test_another_group_does_not_get_what_the_sources_group_may_read(tmp_path, monkeypatch):
-    def refuse(*_):
+    def refuse(*_, **__):
         raise PermissionError
 
     monkeypatch.setattr(os, "chown", refuse)

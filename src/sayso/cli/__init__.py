@@ -1,5 +1,6 @@
 """The `sayso` command."""
 
+import atexit
 import errno
 import gc
 import os
@@ -33,6 +34,8 @@ def describe() -> None:
 
 def run() -> None:
     """The program. A process that is about to end has no need to search its million objects for garbage."""
+    # Triton, which comes with torch, would list what is left as leaks, after Python itself has finished.
+    atexit.register(os.dup2, os.open(os.devnull, os.O_WRONLY), 2)
     try:
         main()
     finally:

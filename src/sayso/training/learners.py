@@ -201,7 +201,7 @@ def _train(features: Any, targets: Array, labels: Labels, strength: float) -> tu
             line = Ridge(alpha=3 / strength).fit(features, targets)
             levels = np.arange(labels.count)
             return np.outer(line.coef_, levels).astype(np.float32), levels * line.intercept_ - levels**2 / 2
-        model = LogisticRegression(C=strength, class_weight="balanced", solver="newton-cg", tol=1e-3 / strength)
+        model = LogisticRegression(alpha=1 / strength, class_weight="balanced", solver="newton-cg", tol=1e-3 / strength)
         model.fit(features, targets)
     fitted = seen[1:] if len(seen) == 2 else seen  # With two classes, it gives only the second's logit.
     weights[:, fitted], bias[fitted] = model.coef_.T, model.intercept_

@@ -94,7 +94,7 @@ def test_the_noul_head_is_a_logistic_regression_that_ignores_samples_of_no_weigh
         [1] * 200 + [0] * 100
     )
     scaled = (flat - flat.mean(axis=0)) / flat.std(axis=0) / 8**0.5
-    reference = LogisticRegression(C=1 / (200 * regression._L2), tol=1e-8).fit(scaled[:200], labels[:200])
+    reference = LogisticRegression(alpha=200 * regression._L2, tol=1e-8).fit(scaled[:200], labels[:200])
     assert head.logits(states[:, 0]) == pytest.approx(reference.decision_function(scaled), abs=0.02)
 
 
