@@ -68,6 +68,18 @@ def private_result_store(monkeypatch, tmp_path):
     monkeypatch.setenv("SAYSO_CACHE", str(tmp_path / "cache"))
 
 
+@pytest.fixture(scope="session")
+def lasting_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("lasting cache")
+
+
+@pytest.fixture
+def default_model(private_result_store, lasting_cache, monkeypatch):
+    """Its int8 weights take minutes to make, so the tests share them."""
+    monkeypatch.setenv("SAYSO_CACHE", str(lasting_cache))
+    monkeypatch.delenv("SAYSO_MODEL", raising=False)
+
+
 @pytest.fixture(autouse=True)
 def no_provider_settings(monkeypatch):
     """A developer's own keys and URLs stay out of the tests."""

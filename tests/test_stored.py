@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -12,8 +13,9 @@ from tests.support.tickets import QUESTIONS
 STORED = Path(__file__).parent / "stored"
 FOLDERS = STORED / "format-1"
 LABELLING = STORED / "labelling-1"
-# Another CPU rounds int8 differently.
-TOLERANCES = {"hidden-int8": 0.05, "default-model": 0.05}
+# int8 weights are rounded differently on another CPU, or with other threads. This is the most that one answer may move.
+TOLERANCES = {"hidden-int8": 0.05, "default-model": 0.1}
+MEAN_TOLERANCE = 0.015
 
 
 def json_lines(path):
@@ -39,16 +41,19 @@ def probabilities(answer):
         pytest.param("default-model", marks=pytest.mark.slow),
     ],
 )
-def test_a_folder_of_format_1_gives_its_answers(name):
+def test_a_folder_of_format_1_gives_its_answers(name, default_model):
     rows = json_lines(FOLDERS / f"{name}.answers.jsonl")
     with SystemOneClient(fitted=FOLDERS / f"{name}.fit", device="cpu") as client:
         responses = list(client.system_one_many([row["state"] for row in rows]))
+    shifts = []
     for row, response in zip(rows, responses, strict=True):
         answers = response.model_dump(mode="json")["answers"]
         assert answers.keys() == row["answers"].keys()
         for key, stored in row["answers"].items():
             assert probabilities(answers[key]) == pytest.approx(probabilities(stored), abs=TOLERANCES.get(name, 1e-3))
             assert answers[key].get("x_accepted") == stored.get("x_accepted")
+            shifts += [abs(probabilities(answers[key])[each] - was) for each, was in probabilities(stored).items()]
+    assert fmean(shifts) < MEAN_TOLERANCE
 
 
 def test_in_format_1_a_harmless_level_no_longer_collects_unfamiliar_text(tmp_path):

@@ -59,9 +59,9 @@ DOCUMENTS = [
 
 
 @pytest.fixture(scope="module")
-def url(tmp_path_factory):
+def url(lasting_cache):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SAYSO_CACHE", str(tmp_path_factory.getbasetemp() / "default model"))
+        patch.setenv("SAYSO_CACHE", str(lasting_cache))
         with serve_command("--model", DEFAULT_MODEL) as (_, http):
             wait_for(lambda: http.get("/health").status_code == 200, seconds=900)
             yield http.url

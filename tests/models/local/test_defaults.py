@@ -39,7 +39,7 @@ def test_the_small_model_has_a_learned_readout_unless_it_is_switched_off():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("model", [DEFAULT_MODEL, GRANITE])
-def test_a_shipped_readout_holds_in_every_precision(model):
+def test_a_shipped_readout_holds_in_every_precision(model, default_model):
     def answers_in(precision):
         with SystemOneClient(model=model, precision=precision, device="cpu") as client:
             return probabilities(client.system_one(TICKET, PLAIN_QUESTIONS))
@@ -50,8 +50,7 @@ def test_a_shipped_readout_holds_in_every_precision(model):
 
 
 @pytest.mark.slow
-def test_the_default_model_finds_the_right_option_in_a_long_list(monkeypatch):
-    monkeypatch.delenv("SAYSO_MODEL", raising=False)
+def test_the_default_model_finds_the_right_option_in_a_long_list(default_model):
     options = dict.fromkeys([*(f"invoice {number}" for number in range(4090, 4120)), "other"])
     states = {"Delete invoice 4103": "invoice 4103", "احذف الفاتورة 4117": "invoice 4117", "Nice weather!": "other"}
     with SystemOneClient() as client:
@@ -60,8 +59,7 @@ def test_the_default_model_finds_the_right_option_in_a_long_list(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_default_model_gets_plain_cases_right(monkeypatch):
-    monkeypatch.delenv("SAYSO_MODEL", raising=False)
+def test_the_default_model_gets_plain_cases_right(default_model):
     questions = {
         "order": Noul(instructions="Mentions an order number?"),
         "weather": Noul(instructions="About the weather?"),
