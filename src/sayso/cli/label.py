@@ -49,6 +49,10 @@ def label_command(
     review_random: Annotated[
         int | None, Option(min=0, metavar="N", help=f"Its random rows. Default: {DEFAULT_RANDOM}.")
     ] = None,
+    corrections: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A corrected review file. A person's answers win. May be repeated."),
+    ] = None,
     agreement: Annotated[
         str | None,
         Option(metavar="RATE", help="Fit a fast head to the model, and use it where it agrees at this rate, as 95%."),
@@ -77,6 +81,7 @@ def label_command(
     sayso label reviews.xlsx --questions questions.yaml --state review -o out.xlsx
     sayso label - --state text --noul "Is it spam?" < messages.csv > out.csv
     sayso label reviews.csv --state review --fitted reviews.fit -o out.csv --review check.xlsx
+    sayso label reviews.csv --state review --fitted reviews.fit -o out.csv --corrections check.xlsx
     sayso label reviews.csv --state review -q questions.yaml -o out.csv --agreement 95%
 
     Stop it at any time: the same command carries on where it left off. The exit status is 3 if some rows failed.
@@ -106,6 +111,7 @@ def label_command(
                 encoding=encoding,
                 format=format,
                 review=Review(review, **picks) if review else None,
+                corrections=corrections or (),
                 partial=partial,
                 probabilities=probabilities,
                 limit=limit,

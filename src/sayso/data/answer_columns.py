@@ -1,6 +1,6 @@
 """How answers stand in a table: what `sayso label` writes, and `eval` and `fit` read back."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import count
 
 from sayso.core.content import as_text
@@ -14,6 +14,19 @@ DRAW = "draw"
 ESTIMATED = "_estimated"
 CONFIDENCE = "_confidence"
 SUGGESTED = "_suggested"
+PERSON = "person"
+
+_AND_PERSON = f"; {PERSON}: "
+
+
+def credit(model: str, answered_by_person: Collection[str]) -> str:
+    """What stands under `ANSWERED_BY` where a model answered all but those questions."""
+    return f"{model}{_AND_PERSON}{', '.join(answered_by_person)}" if answered_by_person else model
+
+
+def credited_model(cell: str) -> str | None:
+    """None if a person gave all of the row's answers."""
+    return None if cell == PERSON else cell.partition(_AND_PERSON)[0]
 
 
 def prefixes() -> Iterator[str]:

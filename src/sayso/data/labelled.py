@@ -11,7 +11,7 @@ from sayso.client import SystemOneClient
 from sayso.core.question_set import QuestionSet
 from sayso.core.questions import ExamplesInput, Noul, Question
 from sayso.core.states import State
-from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, READ, SUGGESTED, prefixes
+from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, HARD, READ, SUGGESTED, credited_model, prefixes
 from sayso.data.labels import BadCells, Blank, Conventions, LabelReader, Records, is_blank_label, parse_label
 from sayso.data.reviews import UNMARKED, ReviewMarks, own_column
 from sayso.data.tables.formats import open_table
@@ -82,7 +82,9 @@ class LabelledFile:
                 if (state := states.state(row)) is not None:
                     labels = {key: table.as_added(row.cells[index]) for key, index in columns.items()}
                     record = {"state": state, "labels": labels, "hard": None if hard is None else row.cells[hard]}
-                    labelled_by = None if author is None else cell_text(table.as_added(row.cells[author]))
+                    labelled_by = (
+                        None if author is None else credited_model(cell_text(table.as_added(row.cells[author])))
+                    )
                     record |= _as_reviewed(marks, row, labels, labelled_by) if marks else {"labelled_by": labelled_by}
                     records.append((place, record))
         return records
@@ -131,7 +133,7 @@ class LabelledFile:
 def _as_reviewed(marks: ReviewMarks, row: Row, labels: Mapping[str, object], model: str | None) -> dict[str, Any]:
     """What a review file changes in a row's record. Only a row that a person has read has true labels."""
     if not marks.any_read:
-        unmarked = {"hard": True, "unmarked": True} if marks.any_changed else {}
+        unmarked = {"hard": True, "unmarked": True, "corrected": marks.was_read(row)} if marks.any_changed else {}
         return {"labelled_by": model or "the model that suggested them", **unmarked}
     if marks.was_read(row):
         return {"skipped": [key for key, label in labels.items() if is_blank(label)]}
@@ -154,7 +156,8 @@ class LabelledRow:
 
     A `hard` row was picked for being hard, so it is no part of a random sample. `labelled_by` names the model
     that gave its labels, if one did. `skipped` has the questions that a person passed over, and `unmarked` means
-    that its review file was corrected, but does not say which rows were read.
+    that its review file was corrected, but does not say which rows were read. A person gave its labels if
+    it is `by_person`, which in such a file only the changed rows are.
     """
 
     place: str
@@ -165,6 +168,7 @@ class LabelledRow:
     labelled_by: str | None = None
     skipped: tuple[str, ...] = ()
     unmarked: bool = False
+    by_person: bool = True
 
 
 def labelled_rows(
@@ -193,7 +197,10 @@ def labelled_rows(
                 state = question_set.check_state(record.get("state"), record.get("messages"))
                 labelled_by = str(record.get("labelled_by") or "") or None
                 hard = _is_hard(record.get("hard"))
-                rows.append(LabelledRow(place, state, question_set, labels, hard, labelled_by, skipped, unmarked))
+                by_person = not labelled_by or bool(record.get("corrected"))
+                rows.append(
+                    LabelledRow(place, state, question_set, labels, hard, labelled_by, skipped, unmarked, by_person)
+                )
     reader.finish()
     if not any(row.labels for row in rows):
         found = f"the rows have labels for {quote(sorted(label_ids))}" if label_ids else "no row has labels"

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from sayso.bulk.answers import Answerer, AnswerWorker, json_key
 from sayso.core.content import Content
-from sayso.data.tables.table import cell_text
+from sayso.data.tables.states import StateColumns
+from sayso.data.tables.table import Row, cell_text
 from sayso.errors import InvalidRequestError
 
 _serialise = json.JSONEncoder(default=cell_text).encode
@@ -33,10 +34,16 @@ class DistinctState(NamedTuple):
         return state
 
 
+def readable_states(rows: Iterable[Row], columns: StateColumns) -> Iterator[DistinctState]:
+    for row in rows:
+        if not columns.problem(row) and (state := columns.state(row)):
+            yield DistinctState.of(state, row.number)
+
+
 class Backlog:
     def __init__(self, states: Iterable[DistinctState]) -> None:
         # With no name, SQLite makes a private file that goes with the process, however that ends.
-        self._database = sqlite3.connect("")
+        self._database = sqlite3.connect("", check_same_thread=False)
         try:
             self._database.execute("CREATE TABLE states (key TEXT UNIQUE, number INTEGER PRIMARY KEY, state TEXT)")
             with self._database:
@@ -58,11 +65,22 @@ class Backlog:
     def get(self, number: int) -> DistinctState:
         return DistinctState(*self._database.execute("SELECT * FROM states WHERE number = ?", (number,)).fetchone())
 
-    def sample(self, size: int) -> list[DistinctState]:
-        """A key is a digest, so the lowest are a random sample: the same on every run, and part of any larger one."""
-        return [
-            DistinctState(*row) for row in self._database.execute("SELECT * FROM states ORDER BY key LIMIT ?", (size,))
-        ]
+    def find(self, key: str) -> DistinctState | None:
+        found = self._database.execute("SELECT * FROM states WHERE key = ?", (key,)).fetchone()
+        return DistinctState(*found) if found else None
+
+    def sample(self, size: int, from_end: bool = False) -> list[DistinctState]:
+        """A key is a digest, so the lowest are a random sample: the same on every run, and part of any larger one.
+
+        So are the highest, which overlap with those as little as they can.
+        """
+        query = f"SELECT * FROM states ORDER BY key {'DESC' if from_end else 'ASC'} LIMIT ?"
+        return [DistinctState(*row) for row in self._database.execute(query, (size,))]
+
+    def key_after(self, key: str) -> str | None:
+        """The next in the order of `sample`. The first comes after the empty key."""
+        found: str | None = self._database.execute("SELECT min(key) FROM states WHERE key > ?", (key,)).fetchone()[0]
+        return found
 
     def where(self, is_wanted: Callable[[str], bool]) -> "Subset":
         return Subset(self, array("q", (number for key, number in self.entries() if is_wanted(key))))

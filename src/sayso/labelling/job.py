@@ -1,9 +1,11 @@
 """A table's rows, answered and handed back with their new cells. Files and data frames both come through here."""
 
+import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from itertools import islice
+from pathlib import Path
 
 from sayso.bulk.answers import Answerer, StoredAnswer
 from sayso.bulk.ray import RayCluster, RayExecutor
@@ -11,10 +13,13 @@ from sayso.bulk.runner import BulkRunner, check_limit
 from sayso.bulk.store import open_store
 from sayso.client import client_for
 from sayso.core.questions import QuestionsInput
+from sayso.data.answer_columns import PERSON, credit
+from sayso.data.labelled import LabelledFile
 from sayso.data.tables.states import StateColumns, StateNames
 from sayso.data.tables.table import Cells, Row, Table
 from sayso.errors import InvalidRequestError
-from sayso.labelling.backlog import Backlog, DistinctState, answer_states
+from sayso.labelling.backlog import Backlog, DistinctState, answer_states, readable_states
+from sayso.labelling.corrections import Corrections
 from sayso.labelling.distillation import HEAD, Distiller
 from sayso.labelling.options import JobOptions
 from sayso.labelling.results import LabelResult, NewColumns, QuestionColumns, Tally
@@ -48,6 +53,7 @@ class LabellingJob:
         self._fresh = options.pop("fresh", False)
         self._distillation = options.pop("distil", None)
         examples = options.pop("examples", None)
+        corrections = options.pop("corrections", ())
         self._probabilities = options.pop("probabilities", False)
         on_progress = options.pop("on_progress", lambda stage, done, total: None)
         store = self._keep_open(open_store(options.pop("store", None)))
@@ -61,12 +67,15 @@ class LabellingJob:
         check_limit(self.limit)
         if self._distillation and client.settings.fitted:
             raise InvalidRequestError("a head is fitted to a language model, not to a fit. Leave it out.", ("fitted",))
+        sources = [corrections] if isinstance(corrections, str | os.PathLike | LabelledFile) else corrections
+        self.correction_files = [Path(each).expanduser() for each in sources if isinstance(each, str | os.PathLike)]
+        self._corrections = Corrections(sources, self._question_set.questions, self.states.names, client)
         self._plan_columns(estimated=())
         self._distiller: Distiller | None = None
 
     def run(self, compute: bool = True) -> None:
         """Without `compute`, it only finds what is finished, and asks nothing of any model or server."""
-        self.backlog = self._keep_open(closing(Backlog(self._readable_states())))
+        self.backlog = self._keep_open(closing(Backlog(readable_states(self._rows(), self.states))))
         self.answerer = Answerer(self.runner, self._question_set, self._settings, offline=not compute)
         if self._distillation:
             distiller = Distiller(self._distillation, self.answerer, self._settings, self.backlog, self.runner)
@@ -80,16 +89,22 @@ class LabellingJob:
         elif self._distiller:
             self._distiller.open_head(offline=True)
         elif compute:
-            answer_states(self.answerer, "labelling", self.backlog.where(self.answerer.lacks))
+            lacking = self.backlog.where(lambda key: not self._corrections.covers(key) and self.answerer.lacks(key))
+            answer_states(self.answerer, "labelling", lacking)
         if self._question_set.model.address:  # Only a server can leave an answer out of its list.
             self._plan_columns(estimated=self._estimated_questions())
 
     def answers(self, key: str) -> tuple[list[StoredAnswer] | None, str]:
-        """Also says who answered."""
-        answers = self.answerer.answers(key)
+        """Also says who answered. A person's answer wins."""
+        own = self._corrections.answers(key)
+        if self._corrections.covers(key):
+            return list(own.values()), PERSON
+        answers, model = self.answerer.answers(key), self.answerer.name
         if not answers and self._distiller and (accepted := self._distiller.accepted(key)):
-            return accepted, HEAD
-        return answers, self.answerer.name
+            answers, model = accepted, HEAD
+        if answers and own:
+            answers = [own.get(name, each) for name, each in zip(self._question_set.questions, answers, strict=True)]
+        return answers, credit(model, own)
 
     def labelled_rows(self) -> Iterator[tuple[Row, Cells]]:
         return ((row, self._new_cells(row)) for row in self._rows())
@@ -116,6 +131,7 @@ class LabellingJob:
                 *self.table.notes,
                 *renamed,
                 *tally.notes(),
+                *self._corrections.notes(self.backlog),
                 *(self._distiller.notes if self._distiller else ()),
                 *notes,
             ],
@@ -140,27 +156,20 @@ class LabellingJob:
             found |= {question_id for question_id, answer in answers if answer.missing_labels}
         return found
 
-    def _readable_states(self) -> Iterator[DistinctState]:
-        for row in self._rows():
-            if not self.states.problem(row) and (state := self.states.state(row)):
-                yield DistinctState.of(state, row.number)
-
     def _new_cells(self, row: Row) -> Cells:
         if problem := self.states.problem(row):
-            return self._failed(row, problem)
+            self._tally.add_error(self.table.place(row.number), problem)
+            return self.columns.unanswered(problem, {})
         if (state := self.states.state(row)) is None:
             self._tally.blank += 1
-            return self.columns.unanswered(None)
+            return self.columns.unanswered(None, {})
         key = DistinctState.of(state, row.number).key
         answers, answered_by = self.answers(key)
         if answers:
             self._tally.add_answers(answers, answered_by)
             return self.columns.answered(answers, answered_by)
         if error := self.answerer.error(key):
-            return self._failed(row, error)
-        self._tally.pending += 1
-        return self.columns.unanswered(PENDING)
-
-    def _failed(self, row: Row, error: str) -> Cells:
-        self._tally.add_error(self.table.place(row.number), error)
-        return self.columns.unanswered(error)
+            self._tally.add_error(self.table.place(row.number), error)
+        else:
+            self._tally.pending += 1
+        return self.columns.unanswered(error or PENDING, self._corrections.answers(key))

@@ -45,7 +45,7 @@ def label(
         refuse_overwriting(Path(store), [source])
     with open_table(source, state, sheet, encoding) as table, ExitStack() as resources:
         job = LabellingJob(table, questions, state, options, resources)
-        taken = [source, job.runner.store.path]
+        taken = [source, job.runner.store.path, *job.correction_files]
         format = format or _implied_format(table, source, target)
         destination = Destination.of(target, format, taken, table.permissions)
         destination.check_capacity(table, job.limit, job.columns.columns)

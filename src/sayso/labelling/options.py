@@ -1,6 +1,7 @@
 """What a caller may ask of a labelling job, as plain data. docs/label.md describes each."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from sayso.bulk.runner import OnProgress
 from sayso.config import DEFAULT_BUDGET, FeatureKind, Options
 from sayso.core.content import CallerModel
 from sayso.core.questions import ExamplesInput
+from sayso.data.labelled import Data, LabelledFile
 from sayso.errors import InvalidRequestError
 
 DEFAULT_HARD = 100
@@ -47,6 +49,7 @@ class JobOptions(Options, total=False):
     """The client's options, and a job's own."""
 
     examples: ExamplesInput | None
+    corrections: str | os.PathLike[str] | LabelledFile | Sequence[Data]
     probabilities: bool
     limit: int | None
     distil: Distillation | None

@@ -8,7 +8,15 @@ from sayso.bulk.runner import Stage
 from sayso.core.answers import FrozenModel
 from sayso.core.questions import Question, Score, outcomes
 from sayso.core.scoring import Confidence, confidence_of, expected_level, most_probable
-from sayso.data.answer_columns import ANSWERED_BY, CONFIDENCE, ESTIMATED, answer_cells, constant_answer_note, prefixes
+from sayso.data.answer_columns import (
+    ANSWERED_BY,
+    CONFIDENCE,
+    ESTIMATED,
+    PERSON,
+    answer_cells,
+    constant_answer_note,
+    prefixes,
+)
 from sayso.data.tables.table import Cells, Column, cell_text, distinct_names, plain_name
 
 DIGITS = 4
@@ -87,8 +95,12 @@ class NewColumns:
             cells += question.cells(answer)
         return [*cells, answered_by, None]
 
-    def unanswered(self, error: str | None) -> Cells:
-        return [*[None] * (len(self.columns) - 1), error]
+    def unanswered(self, error: str | None, by_person: Mapping[str, StoredAnswer]) -> Cells:
+        """For a row that no model answered. A person may have answered some of its questions."""
+        cells: list[object] = []
+        for each in self.questions:
+            cells += each.cells(by_person[each.key]) if each.key in by_person else [None] * len(each.columns)
+        return [*cells, PERSON if by_person else None, error]
 
 
 class QuestionSummary(FrozenModel):

@@ -11,12 +11,17 @@ from sayso.data.reviews import draw_name
 from sayso.data.tables.formats import STDOUT, Destination
 from sayso.data.tables.headers import MARK
 from sayso.data.tables.states import marked_cell
-from sayso.data.tables.table import Cells, Column, distinct_names
+from sayso.data.tables.table import Cells, Column, ColumnLook, cell_text, distinct_names
 from sayso.errors import InvalidRequestError, quote
 from sayso.labelling.job import LabellingJob
 from sayso.labelling.options import DEFAULT_HARD, Review
 from sayso.labelling.results import DIGITS
 from sayso.util.files import digest, file_digest
+
+# In characters.
+_TEXT_WIDTH = 80
+_MOST_ANSWER_WIDTH = 30
+_ARROW_WIDTH = 4
 
 
 class ReviewWriter:
@@ -53,10 +58,11 @@ class ReviewWriter:
             hard = {number for *_, number in heapq.nsmallest(most, doubts)}
         self._refuse_to_lose_corrections()
         rows = (((), self._cells(number, random.get(number))) for number in [*random, *sorted(hard)])
-        self._destination.write(self._columns(), rows)
+        columns = self._columns()
+        self._destination.write(columns, rows, looks=self._looks(len(columns)))
         job.runner.store.put({file_digest(self.path): b"review"})
         written = f"Wrote {len(random)} random and {len(hard)} hard rows to {self.path} for review."
-        return f"{written} Put yes under '{READ}' in each row that you check."
+        return f"{written} Put yes under '{READ}' in each row that you check, and give the file as --corrections."
 
     def _answered(self) -> Iterator[tuple[str, int, list[StoredAnswer]]]:
         for key, number in self._job.backlog.entries():
@@ -83,6 +89,15 @@ class ReviewWriter:
         names = distinct_names(column.name for column in columns)
         return [Column(name, column.kind) for name, column in zip(names, columns, strict=True)]
 
+    def _looks(self, columns: int) -> list[ColumnLook]:
+        """A person sees the text, the answers and the mark. The rest is for sayso, when it reads the file back."""
+        shown = [ColumnLook(_TEXT_WIDTH // min(len(self._job.states.names), 2))] * len(self._job.states.names)
+        for question in self._job.columns.questions:
+            longest = max(len(cell_text(each)) for each in (question.key, *question.answers))
+            shown.append(ColumnLook(min(longest + _ARROW_WIDTH, _MOST_ANSWER_WIDTH), choices=question.answers))
+        shown.append(ColumnLook(len(READ) + _ARROW_WIDTH, choices=["yes"]))
+        return shown + [ColumnLook(is_hidden=True)] * (columns - len(shown))
+
     def _cells(self, number: int, draw: str | None) -> Cells:
         """A row with no `draw` is a hard one."""
         distinct = self._job.backlog.get(number)
@@ -99,4 +114,7 @@ class ReviewWriter:
     def _refuse_to_lose_corrections(self) -> None:
         """Only a review file that is exactly as sayso wrote it is replaced."""
         if self.path.exists() and not self._job.runner.store.get(file_digest(self.path)):
-            raise InvalidRequestError(f"{self.path} exists, and may hold corrections. Give the review another name.")
+            raise InvalidRequestError(
+                f"{self.path} exists, and may hold corrections. To use them, give it as --corrections, and any new "
+                "review another name."
+            )

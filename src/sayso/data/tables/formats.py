@@ -16,7 +16,7 @@ from sayso.data.tables.delimited import DELIMITERS, DelimitedTable, defused, wri
 from sayso.data.tables.input_file import InputFile, open_input
 from sayso.data.tables.json_lines import JsonLinesTable, write_json_lines
 from sayso.data.tables.states import StateNames, as_names
-from sayso.data.tables.table import Cells, Column, Format, Row, Table
+from sayso.data.tables.table import Cells, Column, ColumnLook, Format, Row, Table
 from sayso.errors import InvalidRequestError, quote, suggest
 from sayso.util.files import atomic_write
 
@@ -150,8 +150,17 @@ class Destination:
             own = typed_columns(table)
         self.write(columns, ((row.cells, added) for row, added in rows), own)
 
-    def write(self, columns: Sequence[Column], rows: Iterable[tuple[Cells, Cells]], own: Sequence[Column] = ()) -> None:
-        """A row is the cells of the user's `own` columns, which stay as they are, and those of sayso's `columns`."""
+    def write(
+        self,
+        columns: Sequence[Column],
+        rows: Iterable[tuple[Cells, Cells]],
+        own: Sequence[Column] = (),
+        looks: Sequence[ColumnLook] = (),
+    ) -> None:
+        """A row is the cells of the user's `own` columns, which stay as they are, and those of sayso's `columns`.
+
+        Only a workbook has a use for `looks`, one for each column.
+        """
         safe = defused if self.format in DELIMITERS else lambda cell: cell
         names = [*(column.name for column in own), *(str(safe(column.name)) for column in columns)]
         lines = ([*kept, *map(safe, added)] for kept, added in rows)
@@ -160,7 +169,7 @@ class Destination:
                 case "xlsx":
                     from sayso.data.tables.workbook.writing import write_workbook
 
-                    write_workbook(file, names, lines)
+                    write_workbook(file, names, lines, looks)
                 case "parquet":
                     from sayso.data.tables.parquet import write_parquet
 

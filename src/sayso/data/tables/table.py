@@ -38,6 +38,14 @@ class Column(NamedTuple):
     kind: type
 
 
+class ColumnLook(NamedTuple):
+    """How a workbook shows a column to a person who fills it in. `choices` make a drop-down list."""
+
+    width: int = 12
+    is_hidden: bool = False
+    choices: Cells = ()
+
+
 class Table(ABC):
     """`notes` has whatever was guessed in reading it. `permissions` are its file's, which bound those of a copy."""
 

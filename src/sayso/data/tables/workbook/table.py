@@ -44,7 +44,7 @@ class WorkbookTable(Table):
             first = _first_rows(self._stored_rows(after=0))
             header = first[find_header(list(map(_as_list, first)), wanted)] if first else SheetRow(1, {})
             self._layout = Layout(parts, chosen, reader.outline, header, last_rows, wanted)
-        several = len(sheets) > 1
+        several = any(each.is_visible for each in sheets if each is not chosen)
         self.name = f"{input_file.name} sheet {quote(chosen.title)}" if several else input_file.name
         self.notes = [f"Read {self.name}. Choose another with --sheet."] if several and sheet is None else []
         self.columns = [cell_text(header.cells.get(column)) for column in self._layout.columns]

@@ -2,17 +2,18 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import chain
+from itertools import chain, zip_longest
 from typing import IO
 from xml.sax.saxutils import escape
 from zipfile import ZIP64_LIMIT, ZIP_DEFLATED, ZipFile
 
+from openpyxl.utils import get_column_letter
 from openpyxl.utils.datetime import to_excel
 
-from sayso.data.tables.table import Cells, Row, Table, cell_text
+from sayso.data.tables.table import Cells, ColumnLook, Row, Table, cell_text
 from sayso.data.tables.workbook.parts import MOST_COLUMNS, MOST_ROWS, cell_reference
 from sayso.errors import InvalidRequestError, read_from
 
@@ -28,24 +29,26 @@ _MAIN = f"{_SCHEMAS}/spreadsheetml/2006/main"
 _RELATED = f"{_SCHEMAS}/officeDocument/2006/relationships"
 _CONTENT = "application/vnd.openxmlformats-officedocument.spreadsheetml"
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
-_FIXED_PARTS = {
+_WRAPPED = '<alignment vertical="top" wrapText="1"/>'
+# Each `{more}` is filled in only for a workbook with drop-down lists, which stand on a hidden sheet.
+_PARTS = {
     "[Content_Types].xml": f"""<Types xmlns="{_SCHEMAS}/package/2006/content-types">
 <Default Extension="rels" ContentType="application/vnd.openxmlformats-package.relationships+xml"/>
 <Default Extension="xml" ContentType="application/xml"/>
 <Override PartName="/xl/workbook.xml" ContentType="{_CONTENT}.sheet.main+xml"/>
 <Override PartName="/xl/worksheets/sheet1.xml" ContentType="{_CONTENT}.worksheet+xml"/>
-<Override PartName="/xl/styles.xml" ContentType="{_CONTENT}.styles+xml"/>
+<Override PartName="/xl/styles.xml" ContentType="{_CONTENT}.styles+xml"/>{{more}}
 </Types>""",
     "_rels/.rels": f"""<Relationships xmlns="{_SCHEMAS}/package/2006/relationships">
 <Relationship Id="rId1" Type="{_RELATED}/officeDocument" Target="xl/workbook.xml"/>
 </Relationships>""",
     "xl/workbook.xml": f"""<workbook xmlns="{_MAIN}" xmlns:r="{_RELATED}">
 <bookViews><workbookView/></bookViews>
-<sheets><sheet name="Sheet1" sheetId="1" r:id="rId1"/></sheets>
+<sheets><sheet name="Sheet1" sheetId="1" r:id="rId1"/>{{more}}</sheets>
 </workbook>""",
     "xl/_rels/workbook.xml.rels": f"""<Relationships xmlns="{_SCHEMAS}/package/2006/relationships">
 <Relationship Id="rId1" Type="{_RELATED}/worksheet" Target="worksheets/sheet1.xml"/>
-<Relationship Id="rId2" Type="{_RELATED}/styles" Target="styles.xml"/>
+<Relationship Id="rId2" Type="{_RELATED}/styles" Target="styles.xml"/>{{more}}
 </Relationships>""",
     "xl/styles.xml": f"""<styleSheet xmlns="{_MAIN}">
 <numFmts count="3">
@@ -53,25 +56,37 @@ _FIXED_PARTS = {
 <numFmt numFmtId="165" formatCode="yyyy-mm-dd"/>
 <numFmt numFmtId="166" formatCode="[hh]:mm:ss"/>
 </numFmts>
-<fonts count="1"><font><sz val="11"/><name val="Calibri"/></font></fonts>
+<fonts count="2">
+<font><sz val="11"/><name val="Calibri"/></font><font><b/><sz val="11"/><name val="Calibri"/></font>
+</fonts>
 <fills count="2"><fill><patternFill patternType="none"/></fill><fill><patternFill patternType="gray125"/></fill></fills>
 <borders count="1"><border><left/><right/><top/><bottom/><diagonal/></border></borders>
 <cellStyleXfs count="1"><xf numFmtId="0" fontId="0" fillId="0" borderId="0"/></cellStyleXfs>
-<cellXfs count="5">
+<cellXfs count="7">
 <xf numFmtId="0" fontId="0" fillId="0" borderId="0" xfId="0"/>
 <xf numFmtId="164" fontId="0" fillId="0" borderId="0" xfId="0" applyNumberFormat="1"/>
 <xf numFmtId="165" fontId="0" fillId="0" borderId="0" xfId="0" applyNumberFormat="1"/>
 <xf numFmtId="21" fontId="0" fillId="0" borderId="0" xfId="0" applyNumberFormat="1"/>
 <xf numFmtId="166" fontId="0" fillId="0" borderId="0" xfId="0" applyNumberFormat="1"/>
+<xf numFmtId="0" fontId="0" fillId="0" borderId="0" xfId="0" applyAlignment="1">{_WRAPPED}</xf>
+<xf numFmtId="0" fontId="1" fillId="0" borderId="0" xfId="0" applyFont="1" applyAlignment="1">{_WRAPPED}</xf>
 </cellXfs>
 <cellStyles count="1"><cellStyle name="Normal" xfId="0" builtinId="0"/></cellStyles>
 </styleSheet>""",
 }
+_MORE_FOR_LISTS = {
+    "[Content_Types].xml": f'<Override PartName="/xl/worksheets/sheet2.xml" ContentType="{_CONTENT}.worksheet+xml"/>',
+    "xl/workbook.xml": '<sheet name="Lists" sheetId="2" state="hidden" r:id="rId3"/>',
+    "xl/_rels/workbook.xml.rels": (
+        f'<Relationship Id="rId3" Type="{_RELATED}/worksheet" Target="worksheets/sheet2.xml"/>'
+    ),
+}
 # Their places in cellXfs above. A datetime is also a date, so it comes first.
 _STYLES = {datetime: "1", date: "2", time: "3", timedelta: "4"}
-_SHEET_START = f"""{_DECLARATION}<worksheet xmlns="{_MAIN}"><sheetViews><sheetView workbookViewId="0">
+_WRAPPED_STYLE, _HEADING_STYLE = "5", "6"
+_FROZEN_HEADER = """<sheetViews><sheetView workbookViewId="0">
 <pane ySplit="1" topLeftCell="A2" activePane="bottomLeft" state="frozen"/>
-</sheetView></sheetViews><sheetData>"""
+</sheetView></sheetViews>"""
 
 
 def check_capacity(table: Table, rows: Iterable[Row], more_columns: int) -> None:
@@ -88,12 +103,44 @@ def check_capacity(table: Table, rows: Iterable[Row], more_columns: int) -> None
                 _storable(cell)
 
 
-def write_workbook(file: IO[bytes], names: Sequence[str], rows: Iterable[Cells]) -> None:
-    sheet = chain([_SHEET_START], map(_row_xml, enumerate(chain([names], rows), 1)), ["</sheetData></worksheet>"])
+def write_workbook(
+    file: IO[bytes], names: Sequence[str], rows: Iterable[Cells], looks: Sequence[ColumnLook] = ()
+) -> None:
+    """With `looks`, it is laid out for a person to read and to fill in."""
+    heading_style, style = (_HEADING_STYLE, _WRAPPED_STYLE) if looks else (None, None)
+    lines = chain(_rows_xml([names], 1, heading_style), _rows_xml(rows, 2, style))
+    lists = list(zip_longest(*(look.choices for look in looks)))
     with ZipFile(file, "w", ZIP_DEFLATED) as archive:
-        for name, content in _FIXED_PARTS.items():
-            write_part(archive, name, [f"{_DECLARATION}{content}".encode()])
-        write_part(archive, "xl/worksheets/sheet1.xml", map(str.encode, sheet))
+        for name, content in _PARTS.items():
+            more = _MORE_FOR_LISTS.get(name, "") if lists else ""
+            write_part(archive, name, [f"{_DECLARATION}{content.format(more=more)}".encode()])
+        _write_sheet(archive, 1, lines, before=_FROZEN_HEADER + _widths_xml(looks), after=_drop_downs_xml(looks))
+        if lists:
+            _write_sheet(archive, 2, _rows_xml(lists, 1, None))
+
+
+def _write_sheet(archive: ZipFile, number: int, rows: Iterable[str], before: str = "", after: str = "") -> None:
+    start, end = f'{_DECLARATION}<worksheet xmlns="{_MAIN}">{before}<sheetData>', f"</sheetData>{after}</worksheet>"
+    write_part(archive, f"xl/worksheets/sheet{number}.xml", map(str.encode, chain([start], rows, [end])))
+
+
+def _widths_xml(looks: Sequence[ColumnLook]) -> str:
+    columns = "".join(
+        f'<col min="{number}" max="{number}" width="{look.width}" customWidth="1" hidden="{int(look.is_hidden)}"/>'
+        for number, look in enumerate(looks, 1)
+    )
+    return columns and f"<cols>{columns}</cols>"
+
+
+def _drop_downs_xml(looks: Sequence[ColumnLook]) -> str:
+    """A list that is written out in its rule could hold no comma, and only 255 characters."""
+    lengths = {get_column_letter(number): len(look.choices) for number, look in enumerate(looks, 1) if look.choices}
+    rules = "".join(
+        f'<dataValidation type="list" allowBlank="1" sqref="{letter}2:{letter}{MOST_ROWS}">'
+        f"<formula1>Lists!${letter}$1:${letter}${length}</formula1></dataValidation>"
+        for letter, length in lengths.items()
+    )
+    return rules and f"<dataValidations>{rules}</dataValidations>"
 
 
 def write_part(archive: ZipFile, name: str, chunks: Iterable[bytes]) -> None:
@@ -106,10 +153,10 @@ def write_part(archive: ZipFile, name: str, chunks: Iterable[bytes]) -> None:
             part.write(chunk)
 
 
-def _row_xml(numbered: tuple[int, Cells]) -> str:
-    number, cells = numbered
-    content = "".join(cell_xml(cell, column, number) for column, cell in enumerate(cells, 1))
-    return f'<row r="{number}">{content}</row>'
+def _rows_xml(rows: Iterable[Cells], first: int, style: str | None) -> Iterator[str]:
+    for number, cells in enumerate(rows, first):
+        content = "".join(cell_xml(cell, column, number, style) for column, cell in enumerate(cells, 1))
+        yield f'<row r="{number}">{content}</row>'
 
 
 def cell_xml(cell: object, column: int, row: int, style: str | None = None) -> str:
