@@ -11,6 +11,7 @@ from sayso.cli.ask import ask
 from sayso.cli.evaluate import evaluate_command
 from sayso.cli.fit import fit_command
 from sayso.cli.label import label_command
+from sayso.cli.review import review_command
 from sayso.cli.serve import serve
 from sayso.cli.train_readout import train_readout_command
 from sayso.errors import InvalidRequestError, SaysoError
@@ -22,6 +23,7 @@ app.command()(ask)
 app.command("eval")(evaluate_command)
 app.command("fit")(fit_command)
 app.command("label")(label_command)
+app.command("review")(review_command)
 app.command()(serve)
 app.command("train-readout")(train_readout_command)
 

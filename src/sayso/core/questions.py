@@ -206,6 +206,12 @@ def _check_name(name: str, *location: str) -> None:
         raise InvalidQuestionError(error.problem, location) from None
 
 
+def dump_question(question: Question) -> dict[str, Any]:
+    """As `parse_questions` takes it. A question's own dump leaves out its examples."""
+    examples = [example.model_dump(mode="json", exclude_none=True) for example in question.examples]
+    return question.model_dump(mode="json") | ({"examples": examples} if examples else {})
+
+
 def outcomes(question: Question) -> list[str]:
     """The keys of the question's answers, in the order that every list of scores and probabilities uses."""
     match question:

@@ -46,7 +46,7 @@ def label(
     with open_table(source, state, sheet, encoding) as table, ExitStack() as resources:
         job = LabellingJob(table, questions, state, options, resources)
         taken = [source, job.runner.store.path, *job.correction_files]
-        format = format or _implied_format(table, source, target)
+        format = format or implied_format(table.format, source, target)
         destination = Destination.of(target, format, taken, table.permissions)
         destination.check_capacity(table, job.limit, job.columns.columns)
         reviewer = ReviewWriter(review, job, [*taken, target]) if review else None
@@ -55,14 +55,14 @@ def label(
         return job.result(reviewer.write()) if reviewer else job.result()
 
 
-def _implied_format(table: Table, source: Path, target: Path) -> Format | None:
-    """None leaves it to the ending of the target's name."""
+def implied_format(format: Format | None, source: Path, target: Path) -> Format | None:
+    """For a copy of a table in that `format`. None leaves it to the ending of the target's name."""
     endings = source.suffix.lower(), target.suffix.lower()
     if endings == (".xlsm", ".xlsx"):
         raise InvalidRequestError(f"{source.name} has macros, so Excel would not open {target.name}. End it in .xlsm.")
     if target == STDOUT:
-        return "csv" if table.format in ("xlsx", "parquet") else table.format
-    return table.format if endings[0] == endings[1] else None
+        return "csv" if format in ("xlsx", "parquet") else format
+    return format if endings[0] == endings[1] else None
 
 
 def label_frame(

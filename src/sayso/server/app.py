@@ -24,7 +24,7 @@ from sayso.server.dialects.decisions import DecisionsRequest
 from sayso.server.dialects.system_one import ClassifierRequest, SystemOneRequest
 from sayso.server.errors import HttpError, as_http_error
 from sayso.server.handler import RequestHandler
-from sayso.server.monitoring import Monitored, log_fault
+from sayso.server.monitoring import NO_TELEMETRY, Monitored, log_fault
 
 _DIALECTS: dict[str, type[Dialect]] = {
     dialect.path: dialect for dialect in (SystemOneRequest, ClassifierRequest, DecisionsRequest)
@@ -48,8 +48,7 @@ def create_app(handler: RequestHandler, access: Access) -> ASGIApp:
         summary="Typed decisions from a language model.",
         redoc_url=None,
         redirect_slashes=False,
-        # These would hand errors, and the states that they quote, to any OpenTelemetry exporter in the process.
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        telemetry=NO_TELEMETRY,
         exception_handlers={HTTPException: _no_such_route},
     )
     started = datetime.now(UTC)

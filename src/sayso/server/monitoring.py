@@ -5,6 +5,7 @@ import secrets
 import time
 import traceback
 from collections.abc import Collection
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.datastructures import MutableHeaders
@@ -14,6 +15,9 @@ from sayso.core.answers import SystemOneResponse
 from sayso.server.limits import Queue
 
 log = logging.getLogger("sayso.server")
+
+# FastAPI would hand errors, and the states that they quote, to any OpenTelemetry exporter in the process.
+NO_TELEMETRY: Any = {"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
 
 _SECONDS_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _POLLED_ROUTES = ("/health", "/metrics")

@@ -36,7 +36,7 @@ class Server:
         keys = keys_from_environment()
         self._open_client = open_client
         self._limits = limits or Limits()
-        self._socket = _listen(host, port, may_be_public=bool(keys) or allow_keyless)
+        self._socket = listen(host, port, may_be_public=bool(keys) or allow_keyless)
         address, port = self._socket.getsockname()[:2]
         self.url = f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
         self.handler = RequestHandler(self._limits, fitted_only)
@@ -77,7 +77,7 @@ class Server:
             await serving
 
 
-def _listen(host: str, port: int, may_be_public: bool) -> socket.socket:
+def listen(host: str, port: int, may_be_public: bool) -> socket.socket:
     try:
         # IPv4 first: `localhost` may name both, and every client can reach that one.
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM), key=lambda each: each[0])

@@ -1,0 +1,82 @@
+"""Keeps a queue of rows to teach ahead of the person, and the guide's fit abreast of their labels."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sayso.bulk.runner import OnProgress
+from sayso.config import Settings
+from sayso.core.questions import Question
+from sayso.labelling.backlog import Backlog
+from sayso.models.fitted.heads import Array
+from sayso.review.guide import Guide, Progress
+from sayso.review.lessons import Lesson
+
+POOL_ROWS = 1000
+LABELS_BETWEEN_FITS = 5
+
+_ROWS_READ_AT_ONCE = 100
+_QUEUE_ROWS = 30
+# Of the labels so far. Fewer would hardly change the fit.
+_SHARE_BETWEEN_FITS = 0.1
+
+
+@dataclass(frozen=True)
+class Situation:
+    """A copy of what the person has done. `seen` has the states that were answered or skipped."""
+
+    version: str
+    questions: Mapping[str, Question]
+    states: Backlog
+    lessons: Sequence[Lesson]
+    seen: Collection[str]
+
+
+@dataclass(frozen=True)
+class Advice:
+    """For that `version` of the questions. The `queue` has states' keys, and the rest is the `Guide`'s."""
+
+    version: str = ""
+    queue: Sequence[str] = ()
+    probabilities: Mapping[str, Mapping[str, Array]] = field(default_factory=dict)
+    right: Mapping[str, Mapping[str, bool]] = field(default_factory=dict)
+    progress: Sequence[Progress] = ()
+
+
+class Teacher:
+    """One thread calls `advance`. Any may read `advice`."""
+
+    def __init__(self, folder: Path, settings: Settings, store: Path | None) -> None:
+        self._guide_arguments = folder, settings, store
+        self._guide: Guide | None = None
+        self._learnt: set[tuple[str, str, int]] = set()
+        self.advice = Advice()
+
+    def advance(self, now: Situation, on_progress: OnProgress) -> bool:
+        """Does one short piece of work, if any is due."""
+        if not self._guide:
+            on_progress("Getting ready to learn", 0, 0)
+            self._guide = Guide(*self._guide_arguments)
+        guide, is_new = self._guide, now.version != self.advice.version
+        if is_new:
+            guide.forget()
+            self._learnt = set()
+        # From the other end than the check's sample, so that few rows are asked twice.
+        pool = [row for row in now.states.sample(POOL_ROWS + len(now.seen), from_end=True) if row.key not in now.seen]
+        unread = [row for row in [*(each.row for each in now.lessons), *pool] if row.key not in guide.looked_at]
+        labels = {(each.row.key, *answer) for each in now.lessons for answer in each.answers.items()}
+        changed = {key for key, _, _ in labels ^ self._learnt}
+        queue = [key for key in self.advice.queue if key not in now.seen]
+        if len(changed) >= max(LABELS_BETWEEN_FITS, _SHARE_BETWEEN_FITS * len(now.lessons)):
+            stage = "Learning from your answers"
+            on_progress(stage, 0, 0)
+            guide.learn(now.lessons, now.questions, lambda *_: on_progress(stage, 0, 0))
+            self._learnt = labels
+        elif len(unread) >= min(_ROWS_READ_AT_ONCE, len(pool) / 10) and unread:
+            on_progress("Looking for the rows that teach most", max(0, len(pool) - len(unread)), len(pool))
+            guide.look_at(unread[:_ROWS_READ_AT_ONCE])
+        elif not is_new and (len(queue) > _QUEUE_ROWS / 2 or len(self.advice.queue) < _QUEUE_ROWS):
+            return False
+        queue = guide.pick([row.key for row in pool], now.lessons, now.questions, _QUEUE_ROWS)
+        self.advice = Advice(now.version, queue, guide.probabilities, guide.right, guide.progress)
+        return True
