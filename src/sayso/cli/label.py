@@ -122,7 +122,7 @@ def label_command(
                 on_progress=show,
                 **settings,
             )
-    except (KeyboardInterrupt, BackendError):
+    except KeyboardInterrupt, BackendError:
         print(f"Stopped. {_RESUME}", file=sys.stderr)
         raise
     if as_json:
