@@ -149,6 +149,8 @@ def test_each_new_test_on_the_same_rows_is_counted(tmp_path):
     rows = tickets(260)
     assert [look(rows[:120]), look(rows[:120]), look(rows[:120], max_error=0.2), look(rows[:140])] == [1, 1, 2, 3]
     assert (look(rows[:120]), look(rows[140:])) == (1, 1)
+    assert look(rows[:150], earlier_looks=1) == 4
+    assert look(rows[:150], earlier_looks=4, store=tmp_path / "another") == 5
 
 
 def test_a_row_that_was_drawn_at_random_stays_in_the_sample():

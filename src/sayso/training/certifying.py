@@ -48,13 +48,22 @@ class _Trial:
 
 
 class Certifier:
-    """`labelled_by` names the model that gave the labels, if one did. `obstacle` says why no row can certify."""
+    """`labelled_by` names the model that gave the labels, if one did. `obstacle` says why no row can certify.
+
+    The caller knows of `earlier_looks` at these rows, which the store may have lost, or have under another id.
+    """
 
     def __init__(
-        self, bounds: Mapping[str, Bounds], store: Store, labelled_by: str | None, obstacle: str | None
+        self,
+        bounds: Mapping[str, Bounds],
+        store: Store,
+        earlier_looks: int,
+        labelled_by: str | None,
+        obstacle: str | None,
     ) -> None:
         self._bounds = bounds
         self._store = store
+        self._earlier_looks = earlier_looks
         self._labelled_by = labelled_by
         self._obstacle = obstacle
 
@@ -114,7 +123,8 @@ class Certifier:
             if earlier["test"] == this_test:
                 return int(earlier["look"])
         present = set(map(int, row_keys))
-        look = 1 + sum(fmean(row in present for row in earlier["rows"]) >= _SAME_ROWS for earlier in ledger)
+        remembered = sum(fmean(row in present for row in earlier["rows"]) >= _SAME_ROWS for earlier in ledger)
+        look = 1 + max(remembered, self._earlier_looks)
         ledger.append({"test": this_test, "look": look, "rows": rows[:_ROWS_REMEMBERED]})
         self._store.put({ledger_key: json.dumps(ledger).encode()})
         return look

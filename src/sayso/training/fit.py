@@ -50,10 +50,12 @@ def fit(
     *,
     max_error: MaxError | None = None,
     together: bool = False,
+    earlier_looks: int = 0,
     catch_all: Mapping[str, str | None] | None = None,
     budget: float = DEFAULT_BUDGET,
     features: Collection[FeatureKind] = get_args(FeatureKind),
     hidden_model: str | os.PathLike[str] | None = None,
+    report: bool = True,
     store: str | os.PathLike[str] | None = None,
     on_progress: OnProgress = lambda stage, done, total: None,
     **options: Unpack[Options],
@@ -64,7 +66,7 @@ def fit(
     the rest.
     """
     started = time.monotonic()
-    _check_arguments(budget, features)
+    _check_arguments(budget, features, earlier_looks)
     destination = Path(folder).expanduser()
     with client_for(options) as client:
         if client.settings.fitted:
@@ -106,7 +108,8 @@ def fit(
                     rows = [row for row in rows if row.place not in bad.errors]
                 except TooFewLabelsError as error:
                     raise (failures[0] if failures else error) from None
-            winners = Certifier(bounds, kept, labelled_by, obstacle).certify(selections, winners, sources, together)
+            certifier = Certifier(bounds, kept, earlier_looks, labelled_by, obstacle)
+            winners = certifier.certify(selections, winners, sources, together)
         rows_used = max(winner.candidate.rows for winner in winners.values())
         heads = stopping_early({key: winner.head for key, winner in winners.items()}, sources)
         fitted = Fit(
@@ -131,7 +134,7 @@ def fit(
         seconds=time.monotonic() - started,
     )
     source = data.permissions if isinstance(data, LabelledFile) else None
-    write_folder(destination, fitted, render_report(result, fitted), source)
+    write_folder(destination, fitted, render_report(result, fitted) if report else None, source)
     return result
 
 
@@ -155,7 +158,9 @@ def _recorded_base(client: SystemOneClient, heads: Iterable[Head], sources: Sour
     return RecordedBase(settings=RecordedSettings(**settings), served=served, weights=weights, identity=expected)
 
 
-def _check_arguments(budget: object, features: Collection[str]) -> None:
+def _check_arguments(budget: object, features: Collection[str], earlier_looks: object) -> None:
+    if not isinstance(earlier_looks, int) or earlier_looks < 0:
+        raise InvalidRequestError(f"got {quote(earlier_looks)}. Give a number of tries, 0 or more.", ("earlier_looks",))
     if isinstance(budget, bool) or not isinstance(budget, int | float) or not budget > 0:
         raise InvalidRequestError(f"got {quote(budget)}. Give a number of seconds above 0.", ("budget",))
     if isinstance(features, str) or not features:

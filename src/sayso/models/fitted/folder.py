@@ -101,7 +101,7 @@ def check_destination(folder: Path) -> None:
         raise InvalidRequestError(f"{folder} already exists, and is not a fitted folder. Choose another name.")
 
 
-def write_folder(folder: Path, fit: Fit, report: str, source: os.stat_result | None) -> None:
+def write_folder(folder: Path, fit: Fit, report: str | None, source: os.stat_result | None) -> None:
     """A reader finds the earlier fit or this one, never a mixture, wherever the writing stops.
 
     It holds much of the rows, so it is no more widely readable than their `source` file.
@@ -117,11 +117,13 @@ def write_folder(folder: Path, fit: Fit, report: str, source: os.stat_result | N
     # The manifest goes last: until it is replaced, it names the earlier tensors, which are still there.
     files = {
         document["tensors"]: data,
-        REPORT: report.encode(errors="backslashreplace"),
+        **({REPORT: report.encode(errors="backslashreplace")} if report else {}),
         MANIFEST: to_json(document, indent=2) + b"\n",
     }
     try:
         folder.mkdir(exist_ok=True)
+        if not report:
+            (folder / REPORT).unlink(missing_ok=True)  # It would describe the earlier fit.
         for name, content in files.items():
             with atomic_write(folder / name, source) as staged:
                 staged.write_bytes(content)
