@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from sayso import InvalidRequestError, Review, SystemOneClient, evaluate, fit, label
+from tests.support.labelling import read_csv
+from tests.support.reviews import reviewing
 from tests.support.tickets import QUESTIONS
 
 STORED = Path(__file__).parent / "stored"
@@ -80,3 +82,15 @@ def test_a_half_finished_checkpoint_is_carried_on(tmp_path):
         label(*arguments, review=Review(place / "corrected-review.xlsx"), **job)
     assert label(*arguments, review=Review(place / "unread-review.csv"), **job).answered == 60
     assert (place / "out.csv").read_bytes() == (place / "finished.csv").read_bytes()
+
+
+def test_a_review_of_format_1_keeps_every_answer_and_its_check(tmp_path):
+    place = shutil.copytree(STORED / "review-1", tmp_path / "review")
+    with reviewing(place / "inbox.csv") as person:
+        view = person.look("check")
+        assert (view["read"], view["skipped"], view["max_error"], view["reworded"]) == (24, 1, 0.2, [])
+        assert [verdict["more_rows_needed"] for verdict in view["result"]["verdicts"]] == [16] * 3
+        assert view["result"]["is_current"]
+        person.write()
+    own = [row for row in read_csv(person.session.output) if row["answered_by"] == "person"]
+    assert own == read_csv(place / "answered-by-person.csv")

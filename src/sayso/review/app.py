@@ -1,11 +1,11 @@
 """The routes. The page's files are open to all and hold nothing of the review; everything else needs its key."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Body, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
 
@@ -26,17 +26,25 @@ def create_app(session: Session, access: Access) -> FastAPI:
     app = FastAPI(
         openapi_url=None,
         telemetry=NO_TELEMETRY,
-        exception_handlers=dict.fromkeys([SaysoError, HttpError, RequestValidationError], _refuse),
+        exception_handlers=dict.fromkeys([SaysoError, RequestValidationError], _refuse),
     )
 
-    async def check_key(request: Request) -> None:
-        access.check_key(request.headers)
+    @app.middleware("http")
+    async def check_key(request: Request, respond: Callable[[Request], Awaitable[Response]]) -> Response:
+        """Not as a dependency, for which FastAPI would first read the body, however large."""
+        path = request.scope["path"]
+        if path != "/" and not path.startswith(("/page/", "/shared/")):
+            try:
+                access.check_key(request.headers)
+            except HttpError:
+                return _json({"message": "Open the whole address that `sayso review` printed."}, 401)
+        return await respond(request)
 
     @app.get("/")
     async def page() -> FileResponse:
         return FileResponse(_PAGE / "index.html", headers=PAGE_HEADERS)
 
-    app.include_router(_api(session), prefix="/api", dependencies=[Depends(check_key)])
+    app.include_router(_api(session), prefix="/api")
     app.mount("/page", PageFiles(directory=_PAGE))
     app.mount("/shared", PageFiles(directory=SHARED_FOLDER))
     return app

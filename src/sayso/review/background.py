@@ -33,7 +33,7 @@ class Activity:
 
 
 class Background:
-    """Calls `work` until that finds nothing to do, and again after each `wake`. After an `error`, it waits for `retry`."""
+    """Calls `work` until that finds nothing to do, and again after each `wake`. An `error` halts it until `retry`."""
 
     def __init__(self, name: str, work: Callable[[], bool]) -> None:
         self.activity: Activity | None = None
@@ -58,13 +58,12 @@ class Background:
         """Ends the work under way at its next report."""
         self.is_stopping = True
 
-    def close(self, seconds: float) -> bool:
-        """Whether it ended in that time. Nothing can stop a model that is loading."""
+    def close(self, seconds: float) -> None:
+        """Waits no longer than that, since nothing can stop a model that is loading."""
         self._closed = True
         self.wake()
         if self._thread.is_alive():
             self._thread.join(seconds)
-        return not self._thread.is_alive()
 
     def report(self, stage: str, done: int, total: int) -> None:
         if self.is_stopping or self._closed:

@@ -15,15 +15,9 @@ from sayso.review.history import History
 from sayso.review.journal import Fitted, Verdict
 from sayso.review.lessons import Lesson, answered, lessons_digest, random_sample
 from sayso.review.rows import Rows
-from sayso.training.dataset import Split
 from sayso.training.fit import fit
-from sayso.training.proofs import risk_of, rows_needed
+from sayso.training.planning import random_rows_to_label
 from sayso.util.files import file_digest
-
-# The fewest rows that can certify leave no room for a mistake, or for an answer that is turned away.
-_HEADROOM = 2
-# A fit compares its candidates on random rows only if it has this many to train on. Taught rows are harder.
-_RANDOM_ROWS_TO_TRAIN_ON = 30
 
 
 @dataclass(frozen=True)
@@ -36,7 +30,8 @@ class FitOptions:
 class Evidence:
     """A copy of what the person has done, as a fit sees it.
 
-    `kept` is the fit in the `folder`, if it still holds: a certified one does until its sample or the questions change.
+    `kept` is the fit in the `folder`, if it still holds. A certified one does until its sample or the questions change,
+    and any other until a label does.
     `last_check` is the latest check on this sample, whether it passed or not.
     """
 
@@ -57,33 +52,38 @@ class Evidence:
         self.last_check = checks[-1] if checks else None
         self._looks = max((verdict.look or 0 for each in history.fits for verdict in each.verdicts.values()), default=0)
         manifest = _manifest_digest(folder)
+        in_folder = next((each for each in reversed(history.fits) if each.manifest), None)
         self.kept: Fitted | None = None
-        for each in history.fits:
-            if manifest and each.manifest == manifest and (each in checks if each.certifies else self.is_all_in(each)):
-                self.kept = each
+        if in_folder and in_folder.manifest == manifest:
+            holds = in_folder in checks if in_folder.certifies else self._has_every_label(in_folder)
+            self.kept = in_folder if holds else None
 
     @property
     def is_certified(self) -> bool:
         return self.kept is not None and self.kept.certifies
 
-    def is_all_in(self, fitted: Fitted) -> bool:
-        """Whether it was made from the very labels that there are now."""
-        return fitted.lessons == lessons_digest(self._version, self._taught)
+    def is_checked_at(self, max_error: float | None) -> bool:
+        """Whether another check would only repeat the last. One that passed has to be repeated if its fit is gone."""
+        last = self.last_check
+        if not last or last.max_error != max_error or not self._has_every_label(last):
+            return False
+        return last is self.kept or not last.certifies
 
     def rows_to_read(self, max_error: float) -> int:
         """About how many random rows to read in all, for a good chance of a certificate."""
         last = self.last_check
         if last and last.max_error == max_error:
             return last.sample_rows + max((each.more_rows_needed or 0 for each in last.verdicts.values()), default=0)
-        least = rows_needed(max_error, risk_of(self._looks + 1, len(self.questions)))
-        taught = Split(training=list(range(len(self.lessons) - len(self.sample))), held=[], rows_missing=0)
-        enough = taught.more_rows_to_hold(_HEADROOM * least, least)
-        return max(enough, round(_HEADROOM * least + _RANDOM_ROWS_TO_TRAIN_ON, -1))
+        taught = len(self.lessons) - len(self.sample)
+        return random_rows_to_label(max_error, bounds=len(self.questions), hard_rows=taught, earlier_looks=self._looks)
 
     def fit(
         self, max_error: float | None, client: SystemOneClient, options: FitOptions, on_progress: OnProgress
     ) -> Fitted:
-        """The fit takes the place of the one in the folder, unless only that one is certified."""
+        """The fit takes the place of the one in the folder, unless it is a check that fails.
+
+        Such a fit accepts nothing, and was not trained on the rows that it held out.
+        """
         trial = self.folder.with_name(".trial") / self.folder.name
         trial.parent.mkdir(exist_ok=True)
         verdicts, manifest = {}, None
@@ -93,6 +93,7 @@ class Evidence:
                 self.questions,
                 trial,
                 max_error=max_error,
+                earlier_looks=self._looks,
                 budget=options.budget,
                 features=options.features,
                 store=options.store,
@@ -106,7 +107,7 @@ class Evidence:
                 for certificate in question.certificates:
                     figures = certificate.model_dump(include=set(Verdict.model_fields))
                     verdicts[name] = Verdict(certified=certificate.threshold is not None, **figures)
-            if any(each.certified for each in verdicts.values()) or not self.is_certified:
+            if max_error is None or any(each.certified for each in verdicts.values()):
                 shutil.rmtree(self.folder, ignore_errors=True)
                 manifest = _manifest_digest(trial.rename(self.folder))
         return Fitted(
@@ -126,9 +127,15 @@ class Evidence:
             for key, each in (self.answered | random).items()
         ]
 
+    def _has_every_label(self, fitted: Fitted) -> bool:
+        return fitted.lessons == lessons_digest(self._version, self._taught)
+
     def _sample_digest(self, rows: int) -> str:
         return lessons_digest(self._version, self.sample[:rows])
 
 
 def _manifest_digest(folder: Path) -> str | None:
-    return file_digest(folder / MANIFEST) if (folder / MANIFEST).exists() else None
+    try:
+        return file_digest(folder / MANIFEST)
+    except FileNotFoundError:
+        return None

@@ -10,14 +10,12 @@ import numpy as np
 from sayso.bulk.runner import OnProgress
 from sayso.config import Settings
 from sayso.core.questions import Question, outcomes
-from sayso.core.states import parse_state
 from sayso.data.labelled import TooFewLabelsError
-from sayso.errors import InvalidRequestError
 from sayso.labelling.backlog import DistinctState
-from sayso.models.encoders import batching
-from sayso.models.encoders.specs import EmbedderFeatures, FeatureSpec, PinnedModel, Vector, WordFeatures, feature_text
+from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel
 from sayso.models.fitted.folder import read_folder
-from sayso.models.fitted.heads import Array, Head, Input
+from sayso.models.fitted.heads import Array, Head
+from sayso.review.features import FeatureCache
 from sayso.review.lessons import Lesson
 from sayso.review.picking import informativeness, pick
 from sayso.training.fit import fit
@@ -39,23 +37,19 @@ class Progress:
 
 
 class Guide:
-    """A fit changes every few labels and the rows do not, so their features are kept, and given to each new head.
-
-    `right` has, for each question, whether the fit got a labelled state right without having seen it.
-    """
+    """`right` has, for each question, whether the fit got a labelled state right without having seen it."""
 
     def __init__(self, folder: Path, settings: Settings, store: Path | None) -> None:
         self._folder, self._settings, self._store = folder, settings, store
         self._embedder = settings.embedder if "embedder" in settings.model_fields_set else SMALL_EMBEDDER
         self._embedding = EmbedderFeatures(model=PinnedModel.find(self._embedder))
-        specs: list[FeatureSpec] = [self._embedding, WordFeatures()]
-        self._encoders = {spec: batching.open_encoder(spec, settings) for spec in specs}
-        self._features: dict[str, dict[Input, Vector]] = {}
-        self.looked_at: set[str] = set()
-        self.forget()
+        self._features = FeatureCache(settings)
+        self._features.require([self._embedding])
+        self.start_again(())
 
-    def forget(self) -> None:
-        """For other questions."""
+    def start_again(self, keys: Collection[str]) -> None:
+        """For other questions or columns. Only the states with those `keys` are still of use."""
+        self._features.keep_only(keys)
         self._heads: Mapping[str, Head] = {}
         self.probabilities: dict[str, dict[str, Array]] = {}
         """By question, and then by the state's key."""
@@ -63,30 +57,17 @@ class Guide:
         self.progress: list[Progress] = []
 
     def look_at(self, rows: Sequence[DistinctState]) -> None:
-        """A row that no fit can read, for its length or an image, is passed over."""
-        prepared = {}
-        for row in rows:
-            try:
-                text = feature_text(parse_state(row.state))
-                prepared[row.key] = {spec: encoder.prepare(text) for spec, encoder in self._encoders.items()}
-            except InvalidRequestError:
-                continue
-        for spec, encoder in self._encoders.items() if prepared else ():
-            for key, vector in zip(prepared, encoder.compute([each[spec] for each in prepared.values()]), strict=True):
-                self._features.setdefault(key, {})[spec] = vector
-        self.looked_at.update(row.key for row in rows)
-        self.probabilities = {name: self.probabilities[name] | own for name, own in self.predict(prepared).items()}
+        self._features.add(rows)
+        predicted = self._predict([row.key for row in rows if row.key in self._features.vectors])
+        self.probabilities = {name: self.probabilities[name] | own for name, own in predicted.items()}
 
-    def predict(self, keys: Collection[str]) -> dict[str, dict[str, Array]]:
-        return {
-            name: {key: np.array(head.decide(self._features[key]).probabilities) for key in keys}
-            for name, head in self._heads.items()
-        }
+    def has_looked_at(self, key: str) -> bool:
+        return key in self._features.added
 
     def learn(self, lessons: Sequence[Lesson], questions: Mapping[str, Question], on_progress: OnProgress) -> None:
-        """It certifies nothing, and so takes no look at the check's rows."""
-        self.look_at([each.row for each in lessons if each.row.key not in self.looked_at])
-        lessons = [each for each in lessons if each.row.key in self._features]
+        """It certifies nothing, and so does not count as a try."""
+        self.look_at([each.row for each in lessons if not self.has_looked_at(each.row.key)])
+        lessons = [each for each in lessons if each.row.key in self._features.vectors]
         try:
             result = fit(
                 [each.record(questions) for each in lessons],
@@ -94,6 +75,7 @@ class Guide:
                 self._folder,
                 budget=_BUDGET_SECONDS,
                 features=("words", "embedder"),
+                report=False,
                 store=self._store,
                 on_progress=on_progress,
                 embedder=self._embedder,
@@ -101,8 +83,10 @@ class Guide:
             )
         except TooFewLabelsError:
             return
-        self._heads = read_folder(self._folder).heads
-        before, self.probabilities = self.probabilities, self.predict(self._features)
+        heads = read_folder(self._folder).heads
+        self._features.require(each for head in heads.values() for each in head.inputs)
+        self._heads = heads
+        before, self.probabilities = self.probabilities, self._predict(self._features.vectors)
         key_at = {f"row {number}": each.row.key for number, each in enumerate(lessons, 1)}
         self.right = {
             name: {key_at[each.place]: each.correct for each in question.predictions}
@@ -114,21 +98,30 @@ class Guide:
         self, keys: Collection[str], lessons: Sequence[Lesson], questions: Mapping[str, Question], count: int
     ) -> list[str]:
         """The best of those `keys` that it has looked at, in order."""
-        if not (candidates := [key for key in keys if key in self._features]):
+        vectors = self._features.vectors
+        if not (candidates := [key for key in keys if key in vectors]):
             return []
         weights = []
         for name, probabilities in self.probabilities.items():
             labels = [each.answers[name] for each in lessons if name in each.answers]
             counts = np.bincount(np.array(labels, int), minlength=len(outcomes(questions[name])))
             weights.append(informativeness(np.stack([probabilities[key] for key in candidates]), counts))
-        labelled = [each.row.key for each in lessons if each.row.key in self._features]
-        vectors = np.stack([self._features[key][self._embedding] for key in [*candidates, *labelled]])
-        return [
-            candidates[each] for each in pick(vectors[: len(candidates)], vectors[len(candidates) :], weights, count)
-        ]
+        labelled = [each.row.key for each in lessons if each.row.key in vectors]
+        embeddings = np.stack([vectors[key][self._embedding] for key in [*candidates, *labelled]])
+        picked = pick(embeddings[: len(candidates)], embeddings[len(candidates) :], weights, count)
+        return [candidates[index] for index in picked]
+
+    def close(self) -> None:
+        self._features.close()
+
+    def _predict(self, keys: Collection[str]) -> dict[str, dict[str, Array]]:
+        return {
+            name: {key: np.array(head.decide(self._features.vectors[key]).probabilities) for key in keys}
+            for name, head in self._heads.items()
+        }
 
     def _note_progress(self, before: Mapping[str, Mapping[str, Array]], labelled: set[str]) -> None:
-        keys = self._features.keys() - labelled or labelled
+        keys = self._features.vectors.keys() - labelled or labelled
         now = self.probabilities
         changes = [
             now[name][key].argmax() != before[name][key].argmax() for name in now.keys() & before for key in keys

@@ -1,4 +1,4 @@
-"""All that a person has done in a review, as a file of events that only grows. docs/review-loop.md has the format."""
+"""All that a person has done in a review, as a file of events that only grows. docs/review.md has the format."""
 
 import json
 import os
@@ -135,7 +135,7 @@ class Journal:
     def _check_format(self, header: bytes) -> None:
         try:
             is_newer = json.loads(header)["format"] > FORMAT
-        except (ValueError, LookupError, TypeError):
+        except ValueError, LookupError, TypeError:
             raise InvalidRequestError(f"{self._path} is not a review's journal. Give another --folder.") from None
         if is_newer:
             raise InvalidRequestError(f"{self._path} was written by a later sayso. Upgrade sayso.")

@@ -9,7 +9,7 @@ from sayso.util.tasks import Task
 
 
 class Models:
-    """`first` answers before there is a fit of the review's own: the `base` model, or a fitted folder that was given."""
+    """`first` answers until the review has a fit of its own: the `base` model, or a fitted folder that was given."""
 
     def __init__(self, options: Options) -> None:
         self._options = options | Options(fitted=None)

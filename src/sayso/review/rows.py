@@ -33,7 +33,7 @@ class InputTable:
 
 
 class Rows:
-    """With no `columns`, or if they are gone and it `may_fall_back`, it reads the one that has the most text.
+    """With no `columns`, or with `lost_columns` where it `may_fall_back`, it reads the one that has the most text.
 
     `labelled` has the keys of the labels that were given while other columns were read, for each such list of columns.
     `earlier_keys` then leads from a row's key to the one under which it was labelled.
@@ -55,9 +55,9 @@ class Rows:
             self.name, self.unit, self.notes = table.name, table.unit, list(table.notes)
             self.headings, self.format = table.columns, table.format
             self.first_rows = table.first_rows(_FIRST_ROWS)
-            if lost := [name for name in columns if may_fall_back and not table.matches(name)]:
-                self.notes.append(f"The column {lost[0]!r} is not in the file. Choose the columns to read.")
-            self.state_columns = StateColumns(table, columns if columns and not lost else self._wordiest_column())
+            self.lost_columns = [name for name in columns if may_fall_back and not table.matches(name)]
+            wanted = columns if columns and not self.lost_columns else self._wordiest_column()
+            self.state_columns = StateColumns(table, wanted)
             self.columns = [table.columns[index] for index in self.state_columns.indices]
             self.states = Backlog(
                 filter(_can_be_asked, readable_states(self._counted(table, on_progress), self.state_columns))

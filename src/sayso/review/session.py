@@ -11,14 +11,14 @@ from sayso.bulk.runner import OnProgress
 from sayso.config import DEFAULT_BUDGET, FeatureKind, Options
 from sayso.core.questions import dump_question
 from sayso.data.answer_columns import answer_cells
-from sayso.data.tables.formats import Destination
+from sayso.data.tables.formats import STDOUT, Destination, refuse_overwriting
 from sayso.errors import InvalidRequestError, quote
 from sayso.labelling.label import implied_format
 from sayso.review.background import Background
 from sayso.review.checking import Evidence, FitOptions
-from sayso.review.finishing import Written, write_labelled, write_lessons
+from sayso.review.finishing import LABELS_FILE, QUESTIONS_FILE, Written, write_labelled, write_lessons
 from sayso.review.history import History
-from sayso.review.journal import Goal, Label, Rewording, Setup, Step, Undo, open_journal
+from sayso.review.journal import JOURNAL, Goal, Label, Rewording, Setup, Step, Undo, open_journal
 from sayso.review.lessons import answered
 from sayso.review.models import Models
 from sayso.review.rows import InputTable, Rows
@@ -36,7 +36,7 @@ _SECONDS_TO_STOP = 10
 
 
 class Session:
-    """Making one reads the file. Hold the `lock` to read it or to act on it. docs/review-loop.md has the arguments."""
+    """Making one reads the file. Hold the `lock` to read it or to act on it. docs/review.md has the arguments."""
 
     def __init__(
         self,
@@ -72,13 +72,14 @@ class Session:
             new = {name for name in digests if digests[name] != setup.given.get(name)}
             self.rows = self._read(state if "columns" in new else setup.columns, lambda *_: None, "columns" not in new)
             resources.callback(lambda: self.rows.states.close())
-            Destination.of(self.output, implied_format(self.rows.format, source.path, self.output), [source.path])
+            self._check_output()
             # A folder that was given needs no language model, which a fit to its answers would load.
             usual: list[FeatureKind] = (
                 ["words", "embedder"] if self.models.was_fitted else ["words", "embedder", "readout"]
             )
-            self._fit_options = FitOptions(features or usual, budget, store)
+            self.fit_options = FitOptions(features or usual, budget, store)
             self._teacher = Teacher(self.folder / ".guide.fit", self.models.base.settings, store)
+            resources.callback(self._teacher.close)
             self.suggester = Suggester(self.models.first, store)
             self.background = Background("sayso-review", self._work)
             asked = given if given and "questions" in new else setup.questions
@@ -163,6 +164,10 @@ class Session:
     def start(self, job: Job) -> None:
         if not self.history.questions or (job == "check" and self.history.max_error is None):
             raise InvalidRequestError("It is too early for that. Write a question, and choose an error rate to check.")
+        if reworded := self.history.reworded():  # Answers to another question would certify nothing about this one.
+            raise InvalidRequestError(
+                f"The question {quote(next(iter(reworded)))} has changed. Say first whether your answers still hold."
+            )
         if self.job:
             raise InvalidRequestError("Other work is under way. Wait for it, or stop it.")
         self.job = job
@@ -176,7 +181,15 @@ class Session:
 
     def retry(self) -> None:
         self.background.retry()
-        self.suggester.background.retry()
+        self.suggester.retry()
+
+    def _check_output(self) -> None:
+        if self.output == STDOUT:
+            raise InvalidRequestError("the labelled file cannot go to standard output. Name a file.", ("--output",))
+        source, own = self.source.path, [self.folder / name for name in (JOURNAL, LABELS_FILE, QUESTIONS_FILE)]
+        for path in own:
+            refuse_overwriting(path, [source])
+        Destination.of(self.output, implied_format(self.rows.format, source, self.output), [source, *own])
 
     def _checked(self, questions: object) -> dict[str, Any]:
         return {name: dump_question(each) for name, each in self.models.first.question_set(questions).questions.items()}
@@ -247,7 +260,7 @@ class Session:
         with self.lock:
             evidence = self.evidence()
         self.background.report("Starting", 0, 0)
-        fitted = evidence.fit(max_error, self.models.base, self._fit_options, self.background.report)
+        fitted = evidence.fit(max_error, self.models.base, self.fit_options, self.background.report)
         with self.lock:
             self.history.record(fitted)
 
@@ -258,12 +271,8 @@ class Session:
             self._fit(None)
         with self.lock:
             evidence, history = self.evidence(), self.history
-            lessons, wire, version, changes = (
-                evidence.exported(),
-                history.setup.questions,
-                history.version,
-                history.changes,
-            )
+            lessons, wire = evidence.exported(), history.setup.questions
+            version, changes = history.version, history.changes
         self.background.report("Starting", 0, 0)
         write_lessons(self.folder, wire, evidence.questions, lessons)
         # A folder that was given has probably seen more rows, so only a certificate outweighs it.
@@ -276,7 +285,7 @@ class Session:
                 evidence.questions,
                 lessons,
                 client,
-                self._fit_options.store,
+                self.fit_options.store,
                 self.background.report,
             )
         self._written = written, version, changes

@@ -38,6 +38,12 @@ class Suggester:
         self._asked = _Asked(question_set) if question_set else None
         self.background.retry()
 
+    def retry(self) -> None:
+        """Also the rows that failed, as a server's fault may have passed."""
+        if self._asked:
+            self._asked.errors = {}
+        self.background.retry()
+
     def want(self, rows: Sequence[DistinctState]) -> None:
         """The most urgent first. They take the place of those that were wanted before."""
         self._wanted = rows

@@ -58,12 +58,13 @@ class Teacher:
             on_progress("Getting ready to learn", 0, 0)
             self._guide = Guide(*self._guide_arguments)
         guide, is_new = self._guide, now.version != self.advice.version
-        if is_new:
-            guide.forget()
-            self._learnt = set()
         # From the other end than the check's sample, so that few rows are asked twice.
         pool = [row for row in now.states.sample(POOL_ROWS + len(now.seen), from_end=True) if row.key not in now.seen]
-        unread = [row for row in [*(each.row for each in now.lessons), *pool] if row.key not in guide.looked_at]
+        rows = [*(each.row for each in now.lessons), *pool]
+        if is_new:
+            guide.start_again({row.key for row in rows})
+            self._learnt = set()
+        unread = [row for row in rows if not guide.has_looked_at(row.key)]
         labels = {(each.row.key, *answer) for each in now.lessons for answer in each.answers.items()}
         changed = {key for key, _, _ in labels ^ self._learnt}
         queue = [key for key in self.advice.queue if key not in now.seen]
@@ -80,3 +81,7 @@ class Teacher:
         queue = guide.pick([row.key for row in pool], now.lessons, now.questions, _QUEUE_ROWS)
         self.advice = Advice(now.version, queue, guide.probabilities, guide.right, guide.progress)
         return True
+
+    def close(self) -> None:
+        if self._guide:
+            self._guide.close()

@@ -15,6 +15,7 @@ from sayso.review.background import Background
 from sayso.review.cards import card, suggestion, upcoming
 from sayso.review.finishing import LABELS_FILE, QUESTIONS_FILE
 from sayso.review.journal import Fitted, Step
+from sayso.review.lessons import answered
 from sayso.review.session import LEAST_ROWS_TO_FIT, Session
 
 Screen = Literal["ask", "teach", "check", "finish"]
@@ -33,9 +34,10 @@ def view(session: Session, screen: Screen, on_screen: str | None = None) -> dict
         "screen": screen,
         "version": history.version,
         "file": {"name": rows.name, "rows": rows.count, "states": len(rows.states), "notes": rows.notes},
+        "lost_columns": rows.lost_columns,
         "model": session.models.first.name,
         "questions": [_question(name, each) for name, each in history.questions.items()],
-        "answered": sum(map(history.is_complete, history.answers.values())),
+        "answered": sum(len(each.answers) == len(history.questions) for each in answered(history, rows).values()),
         "reworded": [{"question": name, "answers": count} for name, count in history.reworded().items()],
         "job": session.job,
         "activities": list(filter(None, map(_activity, backgrounds))),
@@ -78,14 +80,15 @@ def _ask(session: Session) -> dict[str, Any]:
 
 def _teach(session: Session, on_screen: str | None) -> dict[str, Any]:
     rows = upcoming(session, "teach", on_screen)
-    _prepare(session, rows)
+    session.suggester.want([*rows, *_labelled_rows(session)])  # On those, it is compared with the guide's fit.
     progress = [asdict(each) for each in session.advice.progress]
     return _reading(session, "teach", rows[0] if rows else None) | {"progress": progress}
 
 
 def _check(session: Session) -> dict[str, Any]:
     evidence, max_error = session.evidence(), session.history.max_error
-    _prepare(session, [])
+    # In its spare time the model answers the rows that the fit will ask it about.
+    session.suggester.want(_labelled_rows(session) if "readout" in session.fit_options.features else [])
     last, kept = evidence.last_check, evidence.kept
     next_row = session.rows.states.find(evidence.next_key) if evidence.next_key and max_error else None
     return _reading(session, "check", next_row) | {
@@ -93,8 +96,7 @@ def _check(session: Session) -> dict[str, Any]:
         "plans": [{"max_error": rate, "rows": evidence.rows_to_read(rate)} for rate in _ERROR_RATES],
         "target": max_error and evidence.rows_to_read(max_error),
         "read": len(evidence.sample),
-        "result": last
-        and _result(session, last) | {"is_current": last.max_error == max_error and evidence.is_all_in(last)},
+        "result": last and _result(session, last) | {"is_current": evidence.is_checked_at(max_error)},
         "kept_error": kept.max_error if kept and kept.certifies else None,
         "is_outdated": not last and any(each.max_error for each in session.history.fits),
     }
@@ -106,6 +108,7 @@ def _finish(session: Session, on_screen: str | None) -> dict[str, Any]:
     document = {
         "certificate": _result(session, evidence.kept) if evidence.kept and evidence.is_certified else None,
         "answered_by": None if is_fitted else session.models.first.name,
+        "was_certified": bool(session.models.first.model.certified),
         "output": str(session.output),
         "written": None,
     }
@@ -142,10 +145,8 @@ def _reading(session: Session, step: Step, row: DistinctState | None) -> dict[st
     }
 
 
-def _prepare(session: Session, rows: list[DistinctState]) -> None:
-    """In its spare time the model answers the labelled rows, which the fit to them all will ask for."""
-    history = session.history
-    session.suggester.want([*rows, *(history.by_state[key][0].row for key in history.answers)])
+def _labelled_rows(session: Session) -> list[DistinctState]:
+    return [each.row for each in answered(session.history, session.rows).values()]
 
 
 def _question(name: str, question: Question) -> dict[str, Any]:

@@ -101,6 +101,7 @@ export class CheckScreen {
         <h2 tabindex="-1">The result</h2>
         ${verdicts(view.questions, result, whyNot)}
         ${passed ? html`<p>sayso is 95% sure of this limit. It marks the accepted answers, and leaves the others to you.</p>` : this.#earlierCheck(view)}
+        ${passed && view.file.states < view.file.rows ? html`<p class="quiet">In these figures, rows with the same text count once.</p>` : nothing}
         <div class="line actions">
           ${link("finish", "Next: finish", passed)}
           ${more > 0 ? html`<button id="more" type="button" class=${passed ? "" : "primary"} @click=${() => this.#set({ readsOn: true })}>Read ${number(more)} more</button>` : nothing}

@@ -18,7 +18,7 @@ function writeButton(connection, text) {
 
 function beforeWriting(connection) {
   const { view } = connection;
-  const unchecked = html`
+  const unchecked = view.was_certified ? html`<p class="notice">${own(view.answered_by)} was checked on other rows. That holds here only if these are like them.</p>` : html`
     <p class="notice warn">
       No check has passed, so you will not know how often the answers are wrong. <a href=${connection.linkTo("check")}>Check first</a>
     </p>`;

@@ -30,6 +30,7 @@ function draw() {
       <div class="alerts" role="alert">
         ${[outage, problem].filter(Boolean).map((text) => html`<p class="notice bad">${text}</p>`)}
         ${view?.errors.map(backgroundError)}
+        ${view?.lost_columns.map(lostColumn)}
       </div>
       ${view ? [view.reworded.map(rewording), currentScreen(view)] : outage ? nothing : html`<progress aria-label="Loading"></progress>`}
     </main>
@@ -71,6 +72,10 @@ function currentScreen(view) {
 
 function backgroundError(message) {
   return html`<p class="notice bad">${message} <button type="button" class="retry" @click=${() => connection.act("retry")}>Try again</button></p>`;
+}
+
+function lostColumn(name) {
+  return html`<p class="notice warn">The column ${own(name)} has gone from the file, so another is read. Choose the columns under Ask.</p>`;
 }
 
 function rewording({ question, answers }) {
