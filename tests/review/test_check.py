@@ -62,6 +62,14 @@ def test_the_sample_is_the_same_in_any_order_of_the_file(tmp_path):
     assert samples[0] == samples[1] != [row["state"] for row in TICKETS[:5]]
 
 
+def test_the_checks_rows_have_no_say_in_what_is_taught(tmp_path):
+    with reviewing(write_tickets(tmp_path / "inbox.csv", TICKETS[:40]), ASKED) as person:
+        person.act("check", "goal", max_error=0.2)
+        person.read("check", 15)
+        person.read("teach", 15)
+        assert person.wait_until("teach", lambda view: view["progress"])["progress"][-1]["labels"] <= 15
+
+
 def test_a_row_out_of_turn_does_not_join_the_sample(inbox):
     with reviewing(inbox, ASKED) as person:
         person.act("check", "goal", max_error=0.2)

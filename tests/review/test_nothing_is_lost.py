@@ -6,6 +6,7 @@ import pytest
 from sayso import InvalidRequestError
 from tests.support.labelling import read_csv, write_csv
 from tests.support.reviews import TICKETS, open_session, reviewing, text_of, true_answers, write_tickets
+from tests.support.servers import wait_for
 from tests.support.tickets import MONEY, TEAM
 
 ASKED = {"team": TEAM}
@@ -93,6 +94,15 @@ def test_answers_follow_their_rows_in_a_file_that_is_sorted_and_grows(inbox, tau
         write_tickets(inbox, sorted(TICKETS[:30], key=lambda row: row["state"]))
         person.wait_until("teach", lambda view: view["file"]["rows"] == 30)
         assert own_rows(person) == dict.fromkeys(taught, "shipping")
+
+
+def test_a_file_that_was_caught_while_being_saved_is_read_again(inbox, taught):
+    with reviewing(inbox) as person:
+        inbox.write_text("")
+        wait_for(lambda: person.look("finish")["errors"])
+        write_tickets(inbox, TICKETS[:25])
+        wait_for(lambda: person.look("finish")["file"]["rows"] == 25)
+        assert own_rows(person).keys() == set(taught)
 
 
 def test_the_answer_to_a_row_that_leaves_the_file_returns_with_it(inbox, taught):

@@ -34,8 +34,10 @@ class BagOfWords:
 
 
 def write_tickets(path, rows):
-    write_csv(path, [{"id": number, "message": row["state"]} for number, row in enumerate(rows)])
-    return path
+    """Atomically, since a review may be watching the file."""
+    staged = path.with_suffix(".staged")
+    write_csv(staged, [{"id": number, "message": row["state"]} for number, row in enumerate(rows)])
+    return staged.replace(path)
 
 
 def open_session(path, questions=None, *, options=None, **arguments):

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -288,3 +289,10 @@ def test_a_folder_is_no_more_widely_readable_than_its_rows(tmp_path):
     source.chmod(0o600)
     fit(source, QUESTIONS, tmp_path / "private.fit", features=["words"])
     assert {path.stat().st_mode & 0o777 for path in (tmp_path / "private.fit").iterdir()} == {0o600}
+
+
+def test_a_fit_with_no_report_leaves_none_of_an_earlier_fit(words_fit, tmp_path):
+    folder = shutil.copytree(words_fit, tmp_path / "again.fit")
+    assert (folder / "report.html").exists()
+    fit(tickets(12), {"money": QUESTIONS["money"]}, folder, features=["words"], report=False)
+    assert ((folder / "fit.json").exists(), (folder / "report.html").exists()) == (True, False)

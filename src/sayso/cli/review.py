@@ -52,6 +52,8 @@ def review_command(
 
     Stop it at any time: every answer is saved, and the same command carries on.
     """
+    # Python's helper process would remark, after the abrupt exit below, on a lock that it has to remove itself.
+    os.environ.setdefault("PYTHONWARNINGS", "ignore:resource_tracker")
     from sayso.cli.display import printable
     from sayso.review.rows import InputTable
     from sayso.review.running import ReviewServer

@@ -72,6 +72,7 @@ class Session:
             new = {name for name in digests if digests[name] != setup.given.get(name)}
             self.rows = self._read(state if "columns" in new else setup.columns, lambda *_: None, "columns" not in new)
             resources.callback(lambda: self.rows.states.close())
+            self._stamp_tried = self.rows.stamp
             self._check_output()
             # A folder that was given needs no language model, which a fit to its answers would load.
             usual: list[FeatureKind] = (
@@ -115,8 +116,10 @@ class Session:
         return Evidence(self.history, self.rows, self.fitted_folder)
 
     def visit(self, step: str) -> None:
-        """Nothing is computed for teaching until the person gets there."""
-        self._is_teaching |= step == "teach"
+        """Only while the person teaches is anything computed for that."""
+        self._is_teaching = step == "teach"
+        if self.source.stamp() not in (None, self._stamp_tried):
+            self.background.retry()  # The last reading may have failed because the file was being saved.
         self.background.wake()
 
     def ask(self, questions: object) -> None:
@@ -228,7 +231,7 @@ class Session:
         return True
 
     def _read_again(self) -> None:
-        wanted = self.next_columns
+        wanted, self._stamp_tried = self.next_columns, self.source.stamp()
         try:
             rows = self._read(wanted or self.rows.columns, self.background.report)
         except InvalidRequestError:
@@ -251,7 +254,9 @@ class Session:
         with self.lock:
             history = self.history
             seen = {key for key, answers in history.answers.items() if history.is_complete(answers)}
-            lessons = list(answered(history, self.rows).values())
+            # A row of the check may be held out, and so must have no say in which rows the fit is trained on.
+            taught = {entry.row.key for entry in history.entries.values() if entry.step != "check" and entry.answers}
+            lessons = [each for key, each in answered(history, self.rows).items() if key in taught]
             return Situation(
                 history.version, history.questions, self.rows.states, lessons, seen | history.skips("teach").keys()
             )

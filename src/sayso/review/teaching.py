@@ -12,9 +12,8 @@ from sayso.models.fitted.heads import Array
 from sayso.review.guide import Guide, Progress
 from sayso.review.lessons import Lesson
 
-POOL_ROWS = 1000
-LABELS_BETWEEN_FITS = 5
-
+_POOL_ROWS = 1000
+_LABELS_BETWEEN_FITS = 5
 _ROWS_READ_AT_ONCE = 100
 _QUEUE_ROWS = 30
 # Of the labels so far. Fewer would hardly change the fit.
@@ -59,7 +58,8 @@ class Teacher:
             self._guide = Guide(*self._guide_arguments)
         guide, is_new = self._guide, now.version != self.advice.version
         # From the other end than the check's sample, so that few rows are asked twice.
-        pool = [row for row in now.states.sample(POOL_ROWS + len(now.seen), from_end=True) if row.key not in now.seen]
+        drawn = now.states.sample(_POOL_ROWS + len(now.seen), from_end=True)
+        pool = [row for row in drawn if row.key not in now.seen][:_POOL_ROWS]
         rows = [*(each.row for each in now.lessons), *pool]
         if is_new:
             guide.start_again({row.key for row in rows})
@@ -68,7 +68,7 @@ class Teacher:
         labels = {(each.row.key, *answer) for each in now.lessons for answer in each.answers.items()}
         changed = {key for key, _, _ in labels ^ self._learnt}
         queue = [key for key in self.advice.queue if key not in now.seen]
-        if len(changed) >= max(LABELS_BETWEEN_FITS, _SHARE_BETWEEN_FITS * len(now.lessons)):
+        if len(changed) >= max(_LABELS_BETWEEN_FITS, _SHARE_BETWEEN_FITS * len(now.lessons)):
             stage = "Learning from your answers"
             on_progress(stage, 0, 0)
             guide.learn(now.lessons, now.questions, lambda *_: on_progress(stage, 0, 0))

@@ -65,7 +65,7 @@ class Split:
     def more_rows_to_hold(self, held: int, needed: int) -> int:
         """A round number of rows more, with which `held` are held. A try that failed is not worth repeating on few."""
         rows = len(self.training) + len(self.held)
-        enough = next(total for total in count(rows) if _rows_to_hold(total, needed) >= held)
+        enough = next(total for total in count(rows) if rows_to_hold(total, needed) >= held)
         more = max(enough - rows, rows // 4)
         unit = 10 ** max(1, len(str(more)) - 2)
         return int(math.ceil(more / unit) * unit)
@@ -127,7 +127,7 @@ def split_rows(rows: Sequence[DistinctRow], rows_needed: Mapping[str, int]) -> d
         spare = min(len(ordinary[key]), len(labelled[key]) - _LEAST_TRAINING_ROWS_WHEN_CERTIFYING)
         missing[key] = max(0, needed - spare) if needed else 0
         if needed and not missing[key]:
-            wanted[key] = min(_rows_to_hold(len(labelled[key]), needed), spare)
+            wanted[key] = min(rows_to_hold(len(labelled[key]), needed), spare)
     held: set[int] = set()
     for key in sorted(wanted, key=lambda key: -wanted[key] / len(ordinary[key])):
         free = [index for index in ordinary[key] if index not in held]
@@ -143,7 +143,7 @@ def split_rows(rows: Sequence[DistinctRow], rows_needed: Mapping[str, int]) -> d
     }
 
 
-def _rows_to_hold(labelled: int, needed: int) -> int:
+def rows_to_hold(labelled: int, needed: int) -> int:
     usual = min(round(_SHARE_HELD * labelled), MOST_HELD)
     # The least that can certify leaves no room for a single mistake, or a single answer turned away.
     comfortable = min(3 * needed, labelled // 2)

@@ -22,7 +22,7 @@ _NEGLIGIBLE_GAIN = 0.001
 # A sample grows only while its candidate might take this share off the loss.
 _WORTHWHILE_SHARE = 0.05
 # With fewer ordinary rows than this, the rows picked for being hard count in the scores too.
-_LEAST_ORDINARY_ROWS = 30
+LEAST_ORDINARY_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class ModelSelection:
         self.dropped: set[str] = set()
         # Hard rows would make every candidate look worse, and less sure, than it is on ordinary ones.
         ordinary = np.array([not dataset.rows[index].hard for index in self.split.training])
-        self.counted = ordinary if ordinary.sum() >= _LEAST_ORDINARY_ROWS else np.ones_like(ordinary)
+        self.counted = ordinary if ordinary.sum() >= LEAST_ORDINARY_ROWS else np.ones_like(ordinary)
 
     @property
     def all_candidates(self) -> list[Candidate]:

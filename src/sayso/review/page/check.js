@@ -71,10 +71,13 @@ export class CheckScreen {
 
   #ready(view) {
     const isAllRead = !view.card && !view.skipped;
+    const outlook = view.read >= view.target
+      ? `That is enough to test for an error of at most ${percent(view.max_error)}.`
+      : `That is the whole file, but may be too few to show an error of at most ${percent(view.max_error)}.`;
     return html`
       <section class="panel single">
         <h2 tabindex="-1">${isAllRead ? "You have answered every row yourself" : `You have read ${count(view.read, "random row")}`}</h2>
-        <p>${isAllRead ? "So this file needs no check. The result would tell you what to expect on other files like it." : `That is enough to test for an error of at most ${percent(view.max_error)}.`}</p>
+        <p>${isAllRead ? "So this file needs no check. The result would tell you what to expect on other files like it." : outlook}</p>
         ${view.skipped ? html`<p class="notice warn">You skipped ${number(view.skipped)} of them. Each counts as a mistake if sayso would accept it.</p>` : nothing}
         ${this.#earlierCheck(view)}
         <div class="line actions">
@@ -91,6 +94,7 @@ export class CheckScreen {
     const more = view.card ? view.target - view.read : 0;
     const whyNot = (verdict) => {
       if (!verdict) return "Your answers so far are too few, or all the same. Teach it some rows with other answers.";
+      if (verdict.more_rows_needed && !view.card) return "The file has too few rows to show that. Allow more error.";
       if (verdict.more_rows_needed) return `Reading about ${count(verdict.more_rows_needed, "more row")} is likely to settle it.`;
       if (view.skipped && verdict.look) return "The rows that you skipped count as mistakes. Answer them, teach it more, or allow more error.";
       return "It makes too many mistakes, and more checking will not change that. Teach it more, or allow more error.";

@@ -39,7 +39,10 @@ function draw() {
   document.title = `${STEPS[view.screen]} · ${view.file.name} · sayso`;
   // A screen reader has to hear that the screen changed, and the keyboard must not lose its place.
   const heading = document.querySelector("main h2");
-  if (heading !== lastHeading) heading?.focus({ preventScroll: true });
+  if (heading !== lastHeading) {
+    heading?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }
   lastHeading = heading;
   reader.placeFocus();
 }
