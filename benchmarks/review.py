@@ -118,7 +118,7 @@ def keys(arguments, scratch):
 
 
 def large(arguments, scratch):
-    """The model alone is `sayso ask` about one of the rows. Its first run, which may convert weights, is not counted."""
+    """The model alone is `sayso ask` about one of the rows. Its first run may convert weights, and is left out."""
     rows = read_rows(arguments.data, (arguments.sets or [TIMED_SET])[0], "train")
     (scratch / "request.json").write_text(json.dumps({name: rows[0][name] for name in ("state", "questions")}))
     for _ in range(2):

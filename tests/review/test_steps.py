@@ -17,6 +17,12 @@ from tests.support.tickets import MONEY, QUESTIONS, TEAM
 pytestmark = pytest.mark.usefixtures("no_charts")
 
 
+@pytest.fixture
+def tiny():
+    """No command here needs a language model, so the `sayso` fixture is spared making one."""
+    return "no/model"
+
+
 def test_a_raw_file_shows_its_rows_and_then_their_answers(inbox):
     with reviewing(inbox) as person:
         view = person.look("teach")

@@ -55,7 +55,8 @@ def view(session: Session, screen: Screen, on_screen: str | None = None) -> dict
 
 
 def _ask(session: Session) -> dict[str, Any]:
-    rows, preview, states = session.rows, [], []
+    rows, states = session.rows, []
+    preview: list[dict[str, Any]] = []
     for row in rows.first_rows:
         if (state := rows.state_of(row)) and len(preview) < _PREVIEW_ROWS:
             states.append(state)
