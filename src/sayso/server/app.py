@@ -17,6 +17,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from sayso.core.questions import dump_question
 from sayso.pages.serving import PAGE_HEADERS, SHARED_FOLDER, PageFiles
 from sayso.server.access import Access
 from sayso.server.dialects.base import Dialect
@@ -68,6 +69,8 @@ def create_app(handler: RequestHandler, access: Access) -> ASGIApp:
             "data": [{"id": model, "object": "model", "created": int(started.timestamp()), "owned_by": "sayso"}],
             "x_fitted_questions": list(handler.client.fitted_questions),
             "x_certified_questions": sorted(handler.client.model.certified),
+            "x_fitted_definitions": {key: dump_question(each) for key, each in handler.client.fitted_questions.items()},
+            "x_fitted_only": handler.fitted_only,
         }
 
     @app.head("/health", include_in_schema=False)
