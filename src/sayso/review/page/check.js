@@ -96,7 +96,8 @@ export class CheckScreen {
       if (!verdict) return "Your answers so far are too few, or all the same. Teach it some rows with other answers.";
       if (verdict.more_rows_needed && !view.card) return "The file has too few rows to show that. Allow more error.";
       if (verdict.more_rows_needed) return `Reading about ${count(verdict.more_rows_needed, "more row")} is likely to settle it.`;
-      if (view.skipped && verdict.look) return "The rows that you skipped count as mistakes. Answer them, teach it more, or allow more error.";
+      if (!verdict.look) return "It does no better than always giving the commonest answer. Teach it some rows with other answers.";
+      if (view.skipped) return "The rows that you skipped count as mistakes. Answer them, teach it more, or allow more error.";
       return "It makes too many mistakes, and more checking will not change that. Teach it more, or allow more error.";
     };
     const link = (screen, text, isPrimary) => html`<a id=${screen} class="button ${isPrimary ? "primary" : ""}" href=${this.#connection.linkTo(screen)}>${text}</a>`;
