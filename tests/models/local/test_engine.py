@@ -1,6 +1,7 @@
 """Scheduling, caching and faults, with a stand-in model whose output reveals every token it was conditioned on."""
 
 import threading
+import weakref
 from array import array
 from concurrent.futures import ThreadPoolExecutor
 
@@ -215,3 +216,17 @@ def test_closing_fails_the_calls_in_flight_and_later_ones(engine, runner):
         future.result(TIMEOUT)
     with pytest.raises(InvalidRequestError, match="closed"):
         submit(engine, [1])
+
+
+def test_an_error_that_is_kept_does_not_keep_the_memory_of_its_step(engine, runner):
+    held = []
+
+    def run_out_of_memory(nodes, abandoned):
+        activations = view([0])
+        held.append(weakref.ref(activations))
+        raise RuntimeError("out of memory")
+
+    runner.run = run_out_of_memory
+    error = submit(engine, [1]).exception(TIMEOUT)
+    assert error.__cause__.__traceback__ is not None
+    assert held[0]() is None

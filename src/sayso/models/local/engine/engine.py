@@ -1,5 +1,6 @@
 """One thread runs the model for every caller, so that concurrent calls share steps and the cache needs no lock."""
 
+import traceback
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 
@@ -94,6 +95,8 @@ class Engine(WorkerThread[Job]):
 
 
 def _fail_all(jobs: Iterable[Job], cause: Exception) -> None:
+    # A caller may keep the error, and the locals of its frames would keep the failed step's tensors.
+    traceback.clear_frames(cause.__traceback__)
     for job in jobs:
         error = BackendError(
             f"the model failed: {first_line(cause)} (if memory ran out, lower cache_bytes or step_tokens)"
