@@ -36,8 +36,7 @@ def pick_device(name: str, precision: Precision = "auto") -> torch.device:
     if precision == "int8" and kind != "cpu":
         raise InvalidRequestError(f"got {quote(name)}, but int8 runs only on a CPU. Use 'auto' or 'cpu'.", ("device",))
     device = torch.device(kind, int(index)) if index else torch.device(kind)
-    if kind == "cuda" and (fault := _fault_of(device)):
-        problem = f"this build of torch cannot use the GPU ({fault}). Install one that suits the card and its driver"
+    if kind == "cuda" and (problem := _problem_with(device)):
         if name != "auto":
             raise InvalidRequestError(f"got {quote(name)}, but {problem}, or use 'cpu'.", ("device",))
         _note_once(f"Using the CPU, since {problem}.")
@@ -45,13 +44,28 @@ def pick_device(name: str, precision: Precision = "auto") -> torch.device:
     return device
 
 
-def _fault_of(device: torch.device) -> str | None:
-    """A card is counted even if its driver is too old, or if torch has no kernels for it."""
+def _problem_with(device: torch.device) -> str | None:
+    """A card is counted even if it is full, if its driver is too old, or if torch has no kernels for it."""
     try:
         (torch.ones(1, device=device) + 1).item()
     except (RuntimeError, AssertionError) as error:
-        return first_line(error)
+        fault = first_line(error)
+        if "out of memory" in fault:  # The driver's own error for it has no class of its own.
+            return "the GPU has no free memory. Stop what else is using it"
+        return f"this build of torch cannot use the GPU ({fault}). Install one that suits the card and its driver"
     return None
+
+
+@contextmanager
+def fitting_in_memory() -> Iterator[None]:
+    """For use while loading. torch's own message is a paragraph about its allocator."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise ValueError(
+            "it does not fit in the GPU's free memory. Stop what else is using the GPU, or use a smaller model or "
+            "the device 'cpu'."
+        ) from error
 
 
 @cache

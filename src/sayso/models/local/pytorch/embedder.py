@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
-from sayso.errors import PromptTooLongError
+from sayso.errors import BackendError, PromptTooLongError
 from sayso.models.checkpoints import loading, model_folder
 from sayso.models.local.pytorch.cpu import ShortInputLinear, keep_freed_memory, release_helper_threads, swap_linears
-from sayso.models.local.pytorch.devices import computing, taking_turns
+from sayso.models.local.pytorch.devices import computing, fitting_in_memory, taking_turns
 from sayso.models.local.pytorch.loading import quietly
 from sayso.models.local.pytorch.pooling import Pooling, published_pooling
 from sayso.models.local.tokens.chat import refuse_huge
@@ -40,7 +40,7 @@ class Embedder:
             model: Any = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
         if device.type == "cpu":
             swap_linears(model, ShortInputLinear)
-        with taking_turns():
+        with loading(name), fitting_in_memory(), taking_turns():
             self._model = model.to(device).eval()
         self._tokenizer.padding_side = "right"
         keep_freed_memory()
@@ -51,10 +51,13 @@ class Embedder:
 
     def similarities(self, text: str, candidates: tuple[tuple[str, ...], ...]) -> list[float]:
         """The cosine between each candidate, the mean of its texts, and the closest part of `text`."""
-        vectors = self._candidate_vectors(candidates)
+        try:
+            vectors = self._candidate_vectors(candidates)
+            parts = self._embed(self._windows(text, self._pooling.query_prefix))
+        except torch.OutOfMemoryError as error:
+            raise BackendError("the embedder ran out of the GPU's memory. Lower cache_bytes.") from error
         # What all the candidates have in common says nothing about which one fits.
         centre = vectors.mean(dim=0)
-        parts = self._embed(self._windows(text, self._pooling.query_prefix))
         cosines = normalize(parts - centre) @ normalize(vectors - centre).T
         release_helper_threads()
         return cosines.amax(dim=0).tolist()

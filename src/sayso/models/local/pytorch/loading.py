@@ -26,7 +26,7 @@ from sayso.models.local.pytorch.cpu import (
     release_helper_threads,
     swap_linears,
 )
-from sayso.models.local.pytorch.devices import DTYPES, pick_device, pick_precision, taking_turns
+from sayso.models.local.pytorch.devices import DTYPES, fitting_in_memory, pick_device, pick_precision, taking_turns
 from sayso.models.local.pytorch.int8.conversion import compute_in_int8
 from sayso.models.local.pytorch.packed import PackedRunner
 from sayso.models.local.pytorch.snapshot import SnapshotRunner
@@ -43,6 +43,7 @@ class LoadedModel:
     vision: Vision | None
 
 
+@fitting_in_memory()
 def load_model(folder: Path, settings: Settings, depth: int | None = None) -> LoadedModel:
     """With a `depth`, the model ends at that layer, and the output of every layer is right at every token."""
     device = pick_device(settings.device, settings.precision)
