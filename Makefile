@@ -5,17 +5,22 @@ FOR_DEVELOPMENT := .venv/.installed-for-development
 INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
 # One thread a process: the models here are too small to keep more busy, and threads that compete for a core crawl.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+# Most tests leave the device to sayso, and expect float32.
+NO_GPU := CUDA_VISIBLE_DEVICES=
 
-.PHONY: demo test test-slow lint check install
+.PHONY: demo test test-slow test-cuda lint check install
 
 demo: $(FOR_USE)
 	$(BIN)/sayso ask --request examples/ticket.yaml
 
 test: $(FOR_DEVELOPMENT)
-	$(PYTEST) -m 'not slow'
+	$(NO_GPU) $(PYTEST) -m 'not slow and not cuda'
 
 test-slow: $(FOR_DEVELOPMENT)
-	$(PYTEST) -m slow
+	$(NO_GPU) $(PYTEST) -m 'slow and not cuda'
+
+test-cuda: $(FOR_DEVELOPMENT)
+	$(PYTEST) -m cuda
 
 lint: $(FOR_DEVELOPMENT)
 	$(BIN)/ruff check .

@@ -84,17 +84,17 @@ def plain_probabilities(name, reading):
     return {key: sum(chance(tuple(path)) for path in paths) for key, paths in reading.label_token_ids.items()}
 
 
-def assert_matches_plain_pass(name, response):
+def assert_matches_plain_pass(name, response, tolerance=1e-4):
     """`response` was asked for with diagnostics."""
     assert response.diagnostics
     for readings in response.diagnostics.values():
         for reading in readings:
             total = sum(map(math.exp, reading.logits.values()))
             shares = {key: math.exp(logit) / total for key, logit in reading.logits.items()}
-            assert shares == pytest.approx(plain_probabilities(name, reading), abs=1e-4)
+            assert shares == pytest.approx(plain_probabilities(name, reading), abs=tolerance)
             first_tokens = list({path[0] for paths in reading.label_token_ids.values() for path in paths})
             mass = plain_logits(name, tuple(reading.token_ids)).softmax(dim=0)[first_tokens].sum().item()
-            assert reading.label_mass == pytest.approx(mass, rel=2e-3)
+            assert reading.label_mass == pytest.approx(mass, rel=20 * tolerance)
 
 
 def assert_answers_follow_readings(response):
