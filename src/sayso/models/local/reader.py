@@ -87,10 +87,10 @@ class Runtime:
             from sayso.models.local.pytorch.early_exit import EarlyExitRunner
             from sayso.models.local.pytorch.loading import load_model
 
-            loaded = load_model(folder, settings, max(layers, default=None))
+            loaded = load_model(folder, settings, layers)
             runner = loaded.runner
             if layers:
-                runner = EarlyExitRunner(runner, [loaded.layers[layer - 1] for layer in layers])
+                runner = EarlyExitRunner(runner, loaded.layer_outputs)
         self.encoder = loaded.encoder
         self.vision = loaded.vision
         self.embedder = LazyResource(partial(_load_embedder, settings, loaded.device))
