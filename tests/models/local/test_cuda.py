@@ -121,7 +121,8 @@ def full_memory():
 def test_by_default_a_short_request_is_one_graph_in_bfloat16(tiny, replays):
     with SystemOneClient(model=tiny) as client:
         assert tasks.run(client.model.identity()).precision == "bfloat16"
-        response = client.system_one(TICKET, {"q": URGENT}, diagnostics=True)
+        response = client.system_one(TICKET, QUESTIONS, diagnostics=True)
+    assert len(response.diagnostics["team"]) == 2
     assert_matches_plain_pass(tiny, response, TOLERANCES["bfloat16"])
     assert len(replays) == 1
 

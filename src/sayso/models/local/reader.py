@@ -91,6 +91,7 @@ class Runtime:
             runner = loaded.runner
             if layers:
                 runner = EarlyExitRunner(runner, loaded.layer_outputs)
+        self.device_type = loaded.device.type
         self.encoder = loaded.encoder
         self.vision = loaded.vision
         self.embedder = LazyResource(partial(_load_embedder, settings, loaded.device))
