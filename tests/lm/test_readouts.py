@@ -104,16 +104,6 @@ def test_probabilities_do_not_jump_where_the_second_read_begins():
     assert before == pytest.approx(after, abs=1e-4)
 
 
-@pytest.mark.parametrize("merit", [0.3, 9.0])
-def test_reading_both_orders_in_one_round_changes_no_answer(merit):
-    model = with_position_bias({"a": 0.0, "b": merit}, bias=1.0)
-    question = verbalize(Choice(criteria=["a", "b"]), distinct)
-    readout = LogitReadout("q", question, (), False, Calibration(close_call=2), in_one_round=True)
-    assert len(next(readout.plan(STATE))) == 2
-    probabilities, reads = run(readout.plan(STATE), model)
-    assert (probabilities, len(reads)) == (list(choose("ab", model, close_call=2)[0].values()), 2)
-
-
 def test_a_noul_is_calibrated():
     readout = LogitReadout("q", verbalize(Noul(), distinct), (), False, Calibration(noul_temperature=2, yes_bias=3))
     assert run(readout.plan(STATE), lambda _: {"true": 8.0, "false": 1.0})[0][0] == pytest.approx(0.881, abs=1e-3)

@@ -15,10 +15,7 @@ from sayso import BackendError, Choice, InvalidRequestError, ModelLoadError, Nou
 from sayso.config import Settings
 from sayso.lm.heads import read_readout
 from sayso.models.local.pytorch import hidden
-from sayso.models.local.pytorch.cuda import varlen
-from sayso.models.local.pytorch.cuda.runner import CudaRunner
 from sayso.models.local.pytorch.embedder import Embedder
-from sayso.util import tasks
 from tests.models.local.test_architectures import PACKED, RECURRENT, UNLISTED, runner
 from tests.models.local.test_images import COLOUR, llava, part, plain, showing  # noqa: F401
 from tests.models.local.test_learned_readout import deeper
@@ -40,14 +37,10 @@ pytestmark = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available()
 
 # Of a probability. float16 runs the same code as bfloat16, and rounds little enough to show one wrong key.
 TOLERANCES = {"float32": 1e-4, "float16": 5e-3, "bfloat16": 0.05}
-EIGHT_NOULS = {str(number): Noul(instructions=f"{number} items?") for number in range(8)}
 LONG_LIST = {"q": Choice(instructions="Which?", criteria=[f"topic {number}" for number in range(30)])}
 GIGABYTE = 2**30
 
 each_precision = pytest.mark.parametrize("precision", TOLERANCES)
-with_flash_attention = pytest.mark.skipif(
-    torch.cuda.is_available() and torch.cuda.get_device_capability() < (8, 0), reason="needs compute capability 8"
-)
 
 
 def on_card(model, precision="float16", **options):
@@ -64,13 +57,6 @@ def check(client, states, questions=QUESTIONS):
 def with_every_expert(config):
     """Rounding can change which experts a token goes to, and the answer then jumps."""
     return config | {"num_experts_per_tok": 4} if "num_experts_per_tok" in config else config
-
-
-@pytest.fixture
-def replays(monkeypatch):
-    replayed, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replayed.append(id(graph)) or replay(graph))
-    return replayed
 
 
 @pytest.fixture(scope="module")
@@ -117,16 +103,6 @@ def full_memory():
         yield
 
 
-@with_flash_attention
-def test_by_default_a_short_request_is_one_graph_in_bfloat16(tiny, replays):
-    with SystemOneClient(model=tiny) as client:
-        assert tasks.run(client.model.identity()).precision == "bfloat16"
-        response = client.system_one(TICKET, QUESTIONS, diagnostics=True)
-    assert len(response.diagnostics["team"]) == 2
-    assert_matches_plain_pass(tiny, response, TOLERANCES["bfloat16"])
-    assert len(replays) == 1
-
-
 @each_precision
 @pytest.mark.parametrize(
     ("model_type", "config"),
@@ -167,25 +143,6 @@ def test_random_requests_with_a_cache_that_keeps_evicting(windowed, precision, s
             assert_matches_plain_pass(windowed, response, TOLERANCES[precision])
 
 
-@with_flash_attention
-def test_every_graph_and_the_steps_too_large_for_one(windowed, replays):
-    with on_card(windowed) as client:
-        for words in (1100, 900, 700, 450, 330, 220, 150, 80, 30, 3):
-            check(client, [f"{words}" + " word" * words], {"q": URGENT})
-        assert set(replays) == {id(graph._graph) for graph in runner(client)._graphs}
-        assert len(replays) == 9
-
-
-@with_flash_attention
-@pytest.mark.parametrize("words", [1200, 3000])
-def test_more_questions_on_a_long_cached_state(windowed, monkeypatch, replays, words):
-    monkeypatch.setattr(varlen, "_MOST_KEYS_IN_A_CALL", 7000)
-    with on_card(windowed) as client:
-        check(client, ["word " * words], {"q": URGENT})
-        assert check(client, ["word " * words], EIGHT_NOULS).usage.cached_tokens > words
-    assert len(replays) == (1 if words == 1200 else 0)
-
-
 @each_precision
 def test_a_row_alone_and_among_a_hundred_others(windowed, precision):
     states = [random_text(Random(seed), 12) for seed in range(101)]
@@ -194,18 +151,6 @@ def test_a_row_alone_and_among_a_hundred_others(windowed, precision):
         for row in range(0, 101, 10):
             alone = probabilities(client.system_one(states[row], QUESTIONS))
             assert probabilities(together[row]) == pytest.approx(alone, abs=TOLERANCES[precision])
-
-
-@with_flash_attention
-@pytest.mark.parametrize("rope_type", ["longrope", "dynamic"])
-def test_rope_that_depends_on_the_length(make_tiny, rope_type):
-    switch = {"original_max_position_embeddings": 128}
-    factors = {"longrope": {"short_factor": [1.0] * 4, "long_factor": [4.0] * 4} | switch, "dynamic": {"factor": 2.0}}
-    rope = {"rope_type": rope_type, "rope_theta": 10000.0} | factors[rope_type]
-    with on_card(make_tiny("phi3" if rope_type == "longrope" else "llama", rope_parameters=rope, **switch)) as client:
-        assert isinstance(runner(client), CudaRunner)
-        for state in (TICKET, TICKET * 20, TICKET + " Thanks."):
-            check(client, [state])
 
 
 @pytest.mark.parametrize("model_type", ["llama", "mixtral"])

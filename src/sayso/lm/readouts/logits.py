@@ -32,10 +32,7 @@ _FADE = 0.125
 
 @dataclass(frozen=True)
 class LogitReadout:
-    """Reads a list in both orders where that is cheap, to correct for the model's liking for some places in it.
-
-    With `in_one_round`, a choice's second order is read together with its first, before it is known to be needed.
-    """
+    """Reads a list in both orders where that is cheap, to correct for the model's liking for some places in it."""
 
     question_id: str
     question: VerbalizedQuestion
@@ -43,7 +40,6 @@ class LogitReadout:
     state_last: bool
     calibration: Calibration
     also_without_examples: bool = False
-    in_one_round: bool = False
 
     def plan(self, state: State) -> Plan[list[float]]:
         if len(self.question.verbalizers) == 1:
@@ -58,13 +54,12 @@ class LogitReadout:
             # Neighbouring levels are always close, so both orders always count, and a reversed rubric mirrors exactly.
             forward, backward = yield from self._read(state, self.question, self.question.reversed())
             return softmax(blend(forward, backward, 0.5))
-        early_orders = [self.question.reversed()] if self.in_one_round else []
-        forward, *early = yield from self._read(state, self.question, *early_orders)
+        (forward,) = yield from self._read(state, self.question)
         best, second, *_ = sorted(forward, reverse=True)
         closeness = 1 - (best - second) / self.calibration.close_call
         if closeness <= 0:
             return softmax(forward)
-        (backward,) = early or (yield from self._read(state, self.question.reversed()))
+        (backward,) = yield from self._read(state, self.question.reversed())
         return softmax(blend(forward, backward, 0.5 * min(1, closeness / _FADE)))
 
     def _noul(self, state: State) -> Plan[list[float]]:

@@ -74,8 +74,7 @@ class LocalModel(LanguageModel):
             return LearnedReadout(question_id, asked, self._learned)
         if needs_shortlist(asked.question, self.settings):
             runtime.embedder.get()
-        on_cuda = runtime.device_type == "cuda"
-        readout = local_readout(question_id, asked, self.settings, self._calibration, runtime.tells_apart, on_cuda)
+        readout = local_readout(question_id, asked, self.settings, self._calibration, runtime.tells_apart)
         return self.with_transcripts_as_evidence(readout)
 
     def reader(self, trace: Trace) -> Reader:
@@ -169,12 +168,7 @@ def needs_shortlist(question: Question, settings: Settings) -> bool:
 
 
 def local_readout(
-    question_id: str,
-    asked: CheckedQuestion,
-    settings: Settings,
-    measured: Calibration,
-    tells_apart: TellsApart,
-    on_cuda: bool = False,
+    question_id: str, asked: CheckedQuestion, settings: Settings, measured: Calibration, tells_apart: TellsApart
 ) -> Readout:
     question, examples = asked.question, asked.examples
     # The corrections were measured without reasoning.
@@ -191,9 +185,7 @@ def local_readout(
         # for the model's own leaning, the mean of the two is better than either.
         both_ways = adapts_to_examples and bool(calibration.yes_bias)
         verbalized = verbalize(question, tells_apart)
-        # A short step takes a card about as long with both orders in it as with one.
-        in_one_round = on_cuda and calibration.close_call == _ANY_LEAD
-        readout = LogitReadout(question_id, verbalized, examples, state_last, calibration, both_ways, in_one_round)
+        readout = LogitReadout(question_id, verbalized, examples, state_last, calibration, both_ways)
     if settings.reasoning:
         return ReasonedReadout(question_id, readout, settings.reasoning, native=False)
     return readout

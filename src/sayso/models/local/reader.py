@@ -87,11 +87,10 @@ class Runtime:
             from sayso.models.local.pytorch.early_exit import EarlyExitRunner
             from sayso.models.local.pytorch.loading import load_model
 
-            loaded = load_model(folder, settings, layers)
+            loaded = load_model(folder, settings, max(layers, default=None))
             runner = loaded.runner
             if layers:
-                runner = EarlyExitRunner(runner, loaded.layer_outputs)
-        self.device_type = loaded.device.type
+                runner = EarlyExitRunner(runner, [loaded.layers[layer - 1] for layer in layers])
         self.encoder = loaded.encoder
         self.vision = loaded.vision
         self.embedder = LazyResource(partial(_load_embedder, settings, loaded.device))

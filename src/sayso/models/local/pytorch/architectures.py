@@ -39,21 +39,6 @@ def can_fuse(config: Any) -> bool:
     return config.model_type in _LLAMA_LIKE and config.hidden_act == "silu" and not has_experts
 
 
-def has_plain_norms(config: Any) -> bool:
-    return config.model_type in _LLAMA_LIKE
-
-
-def has_plain_softmax(config: Any) -> bool:
-    """Whether its attention has neither a soft cap nor sinks."""
-    return config.model_type != "gpt_oss" and not getattr(config, "attn_logit_softcapping", None)
-
-
-def can_capture(config: Any) -> bool:
-    """A CUDA graph cannot hold a pass that asks the card what to do next, as experts and dynamic RoPE may."""
-    has_experts = getattr(config, "num_local_experts", 0) or getattr(config, "num_experts", 0)
-    return not has_experts and all(each.get("rope_type") != "dynamic" for each in _rope_variants(config))
-
-
 def can_pack(config: Any) -> bool:
     """The layers decide, not the class: a hybrid class may hold attention layers only."""
     if config.model_type in VISION_MODEL_TYPES | _TEXT_ONLY_WRAPPERS:
@@ -75,24 +60,15 @@ def cacheable_tokens(config: Any) -> int:
 
     Dynamic RoPE does the same only past `context_tokens`, where prompts are refused.
     """
-    variants = _rope_variants(config)
+    rope = getattr(config, "rope_parameters", None) or {}
+    variants = [rope, *(variant for variant in rope.values() if isinstance(variant, dict))]
     switches = [each["original_max_position_embeddings"] for each in variants if each.get("rope_type") == "longrope"]
     return int(min(switches, default=sys.maxsize))
 
 
-def _rope_variants(config: Any) -> list[dict[str, Any]]:
-    rope = getattr(config, "rope_parameters", None) or {}
-    return [rope, *(variant for variant in rope.values() if isinstance(variant, dict))]
-
-
-def kept_heads_and_size(config: Any) -> tuple[int, int]:
-    """The number of heads that have keys and values of their own, and the size of a head."""
-    heads = getattr(config, "num_attention_heads", None) or 1
-    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
-    return getattr(config, "num_key_value_heads", None) or heads, head_size
-
-
 def bytes_per_token(config: Any, item_bytes: int) -> int:
     """The size of one token's keys and values, as if every layer kept them."""
-    kept_heads, head_size = kept_heads_and_size(config)
+    heads = getattr(config, "num_attention_heads", None) or 1
+    head_size = getattr(config, "head_dim", None) or config.hidden_size // heads
+    kept_heads = getattr(config, "num_key_value_heads", None) or heads
     return int(2 * config.num_hidden_layers * kept_heads * head_size * item_bytes)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -256,12 +256,8 @@ def _attention(
     return scores.softmax(dim=-1, dtype=torch.float32)[..., : key.shape[2]].to(value.dtype) @ value
 
 
-class _Attending(Protocol):
-    def attend(self, layer: int, query: Tensor, key: Tensor, value: Tensor, **options: Any) -> Tensor: ...
-
-
 def _packed_attention(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, *, step: _Attending, **options: Any
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: None, *, step: PackedStep, **options: Any
 ) -> tuple[Tensor, None]:
     return step.attend(module.layer_idx, query, key, value, **options), None
 

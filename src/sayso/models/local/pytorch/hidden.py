@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from sayso.config import Settings
 from sayso.core.states import Turn
@@ -29,9 +29,11 @@ class HiddenStates:
         self, folder: Path, settings: Settings, depths: Sequence[int], instruction: str, before_state: str, prefill: str
     ) -> None:
         self._wording = instruction, before_state, prefill
+        self._layer_outputs: list[Tensor] = []
         with loading(settings.model):
-            loaded = load_model(folder, settings, depths)
-        self._layer_outputs = loaded.layer_outputs
+            loaded = load_model(folder, settings, max(depths))
+            for depth in depths:
+                loaded.layers[depth - 1].register_forward_hook(self._keep_output)
         self._encoder = loaded.encoder
         self._runner = loaded.runner
         self._step_tokens = settings.step_tokens or _STEP_TOKENS[loaded.device.type]
@@ -65,15 +67,19 @@ class HiddenStates:
 
     @computing()
     def _run(self, nodes: Sequence[Node]) -> list[NDArray[Any]]:
+        self._layer_outputs.clear()
         self._runner.run(nodes, abandoned=is_cancelled)
-        # A few tokens have a huge norm, and would drown the rest in a mean.
-        by_layer = [nn.functional.normalize(hidden.float(), dim=-1) for hidden in self._layer_outputs.take()]
         vectors, end = [], 0
         for node in nodes:
             end += len(node.tokens)
             start = end - (node.end - self._opening.end)
             pooled = []
-            for hidden in by_layer:
+            for hidden in self._layer_outputs:
                 pooled += [hidden[start:end].mean(0), hidden[end - 1]]
             vectors.append(torch.cat(pooled))
         return list(torch.stack(vectors).cpu().numpy())
+
+    def _keep_output(self, layer: nn.Module, inputs: Any, output: Any) -> None:
+        hidden = (output[0] if isinstance(output, tuple) else output)[0].float()
+        # A few tokens have a huge norm, and would drown the rest in a mean.
+        self._layer_outputs.append(nn.functional.normalize(hidden, dim=-1))

@@ -1,6 +1,6 @@
 """Puts a model's weights on a device, in a precision that is fast there, behind the right runner."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -26,10 +26,8 @@ from sayso.models.local.pytorch.cpu import (
     release_helper_threads,
     swap_linears,
 )
-from sayso.models.local.pytorch.cuda.runner import CudaRunner, has_flash_attention
 from sayso.models.local.pytorch.devices import DTYPES, fitting_in_memory, pick_device, pick_precision, taking_turns
 from sayso.models.local.pytorch.int8.conversion import compute_in_int8
-from sayso.models.local.pytorch.layer_outputs import LayerOutputs
 from sayso.models.local.pytorch.packed import PackedRunner
 from sayso.models.local.pytorch.snapshot import SnapshotRunner
 from sayso.models.local.pytorch.vision import Vision
@@ -39,16 +37,15 @@ from sayso.models.local.tokens.chat import ChatEncoder
 @dataclass(frozen=True)
 class LoadedModel:
     runner: ModelRunner
-    layer_outputs: LayerOutputs
+    layers: nn.ModuleList
     encoder: ChatEncoder
     device: torch.device
     vision: Vision | None
 
 
 @fitting_in_memory()
-def load_model(folder: Path, settings: Settings, depths: Sequence[int] = ()) -> LoadedModel:
-    """With `depths`, the model ends at the deepest, and records the output of each, which is right at every token."""
-    depth = max(depths, default=None)
+def load_model(folder: Path, settings: Settings, depth: int | None = None) -> LoadedModel:
+    """With a `depth`, the model ends at that layer, and the output of every layer is right at every token."""
     device = pick_device(settings.device, settings.precision)
     precision = pick_precision(settings.precision, device, folder)
     dtype = DTYPES[precision]
@@ -74,24 +71,15 @@ def load_model(folder: Path, settings: Settings, depths: Sequence[int] = ()) -> 
         # Packed keys and values can be cut anywhere later on. A snapshot has to be taken in the right place.
         encoder = ChatEncoder(tokenizer, max_tokens, finds_seams=not packs, wants_parts=vision is not None)
         opening = compute_in_int8(model, folder, encoder, depth) if precision == "int8" else None
-        runner: ModelRunner
-        if not packs:
-            runner = SnapshotRunner(model, dtype)
-        elif has_flash_attention(config.get_text_config(), device, dtype):
-            runner = CudaRunner(model, dtype, vision)
-        else:
-            runner = PackedRunner(model, dtype, vision, opening)
+        runner = PackedRunner(model, dtype, vision, opening) if packs else SnapshotRunner(model, dtype)
     layers = next(module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList))
     if depth:
         del layers[depth:]
     elif isinstance(runner, PackedRunner):
         runner.shorten_last_layer()
-    layer_outputs = LayerOutputs([layers[each - 1] for each in sorted(depths)])
-    if isinstance(runner, CudaRunner):
-        runner.capture_graphs(layer_outputs)
     keep_freed_memory()
     release_helper_threads()
-    return LoadedModel(runner, layer_outputs, encoder, device, vision)
+    return LoadedModel(runner, layers, encoder, device, vision)
 
 
 def _cpu_model(weights: Callable[[torch.dtype], Any], stored: torch.dtype) -> Any:
