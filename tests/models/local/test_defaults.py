@@ -54,7 +54,7 @@ def test_the_default_model_finds_the_right_option_in_a_long_list(default_model):
     options = dict.fromkeys([*(f"invoice {number}" for number in range(4090, 4120)), "other"])
     states = {"Delete invoice 4103": "invoice 4103", "احذف الفاتورة 4117": "invoice 4117", "Nice weather!": "other"}
     with SystemOneClient() as client:
-        responses = client.system_one_many(states, {"q": Choice(instructions="Which invoice?", criteria=options)})
+        responses = client.system_one_many(list(states), {"q": Choice(instructions="Which invoice?", criteria=options)})
         assert [response.answers["q"].choice for response in responses] == list(states.values())
 
 
