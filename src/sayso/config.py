@@ -17,7 +17,7 @@ from sayso.errors import InvalidRequestError, located
 DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 DEFAULT_EMBEDDER = "sentence-transformers/all-mpnet-base-v2"
 DEFAULT_BUDGET = 300.0
-DEFAULT_TASK_CHARACTERS = 25_000
+DEFAULT_TASK_CHARACTERS = 12_000
 EVERY_ANSWER = "*"
 KEY_VARIABLE = "SAYSO_REMOTE_API_KEY"
 

@@ -8,7 +8,7 @@ from random import Random
 from sayso.core.content import as_text
 from sayso.core.questions import Noul
 from sayso.training.readout.cases import Batches, Case, Generator
-from sayso.training.readout.generated import agents, judging, messages, records
+from sayso.training.readout.generated import agents, judging, messages, records, topics
 from sayso.training.readout.rewording import as_items_of_one_state, is_short, reworded_batches
 from sayso.training.readout.tagging import tag_batches
 from sayso.training.readout.tasks import LabelledTask
@@ -16,6 +16,7 @@ from sayso.training.readout.tasks import LabelledTask
 GENERATED_TASKS: dict[str, list[Generator]] = {
     "generated/routing": [messages.routing],
     "generated/requests": [messages.requests_made, messages.quoted_replies, messages.qualities],
+    "generated/topics": [topics.topic_filters],
     "generated/rubrics": [messages.rubrics],
     "generated/numbers": [records.amounts, records.dates],
     "generated/policies": [records.policies],
@@ -32,7 +33,8 @@ _MOST_CHARACTERS_A_CASE = 170
 _RARE = 1 / 3
 _WEIGHT_OF_A_RARE_YES = 0.5
 # How many times the usual text a task gets, and its cases' weight. Gates are unlike all else, and their errors costly.
-_EMPHASIS = {"generated/gates": (1.6, 3)}
+# Broad topics have to outweigh a dozen tasks with narrow intents.
+_EMPHASIS = {"generated/gates": (1.6, 3), "generated/topics": (3, 5)}
 _SHARE_AS_ITEMS = 0.06
 
 
