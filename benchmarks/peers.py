@@ -42,7 +42,8 @@ def main():
         cells = []
         for prompt in ("auto", "v1"):
             try:
-                cells.append(cell(evaluate(rows, model=arguments.model, prompt=prompt, device="cpu").overall))
+                result = evaluate(rows, model=arguments.model, prompt=prompt, calibrate=False, device="cpu")
+                cells.append(cell(result.overall))
             except InvalidQuestionError:
                 cells.append("too many options")
         print(f"| {name} | {' | '.join(cells)} | {cell(peer_metrics(peer, rows))} |", flush=True)
