@@ -18,7 +18,7 @@ test: $(FOR_DEVELOPMENT)
 	$(NO_GPU) $(PYTEST) -m 'not slow and not cuda'
 
 test-slow: $(FOR_DEVELOPMENT)
-	$(NO_GPU) $(PYTEST) -m 'slow and not cuda'
+	$(NO_GPU) $(PYTEST) --no-loadscope-reorder -m 'slow and not cuda'
 
 test-cuda: $(FOR_DEVELOPMENT)
 	$(PYTEST) -m cuda

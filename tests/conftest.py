@@ -22,6 +22,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"llama_cpp", "cluster"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.slow)
+    # Its slow tests take longer than all the others together, so they should run beside those and not after them.
+    items.sort(key=lambda item: item.path.name != "test_whole_loop.py")
 
 
 @pytest.fixture(scope="session")

@@ -202,6 +202,7 @@ def test_a_row_that_was_drawn_at_random_stays_in_the_sample():
         assert [each.hard for each in distinct_rows(rows)[0]] == [is_hard]
 
 
+@pytest.mark.slow
 def test_together_a_bound_holds_where_every_answer_is_accepted(tmp_path):
     """The money answers are wrong only on the few rows where the team is clear."""
     noise, rows = Random(0), tickets(900)

@@ -41,7 +41,7 @@ def check_random_request(model, client, random, with_examples):
 
 
 @pytest.mark.parametrize("prompt", ["state_first", "state_last", pytest.param("v1", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("model", [SMOL, GRANITE])
+@pytest.mark.parametrize("model", [SMOL, pytest.param(GRANITE, marks=pytest.mark.slow)])
 def test_real_models_cold_warm_after_eviction_and_in_company(model, prompt):
     random = Random(f"{model} {prompt}")
     with SystemOneClient(model=model, prompt=prompt, device="cpu") as client:
