@@ -20,8 +20,9 @@ _FLOAT_OUTPUT: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 def make_product(weights: Tensor, steps: Tensor, offsets: Tensor, scratch: Tensor) -> Product:
     if not has_int8_kernel():
         return widened_product(weights, steps, offsets, scratch)
-    has_dot_product = any(torch.cpu.get_capabilities().get(name) for name in ("avx_vnni", "avx512_vnni"))
-    return (matrix_product if has_dot_product else convolution_product)(weights, steps, offsets)
+    # With AVX-512, it is the convolution that lays its weights out again, for some numbers of rows.
+    is_beyond_avx2 = any(torch.cpu.get_capabilities().get(name) for name in ("avx_vnni", "avx512_bw"))
+    return (matrix_product if is_beyond_avx2 else convolution_product)(weights, steps, offsets)
 
 
 def matrix_product(weights: Tensor, steps: Tensor, offsets: Tensor) -> Product:
@@ -31,7 +32,7 @@ def matrix_product(weights: Tensor, steps: Tensor, offsets: Tensor) -> Product:
 
 
 def convolution_product(weights: Tensor, steps: Tensor, offsets: Tensor) -> Product:
-    """Without VNNI, oneDNN's matrix product lays the weights out again on each call. A 1x1 convolution does not."""
+    """On plain AVX2, oneDNN's matrix product lays the weights out again on each call. A 1x1 convolution does not."""
     outputs, inputs = weights.shape
     geometry = ([1, 1], [0, 0], [1, 1], 1)
     packed = torch.ops.onednn.qconv_prepack(
