@@ -27,7 +27,7 @@ Method = Literal["auto", "logprobs", "grammar", "structured", "discrete"]
 Api = Literal["chat_completions", "responses", "messages", "systemone"]
 ReasoningMode = Literal["auto", "two_step", "native"]
 Effort = Literal["minimal", "low", "medium", "high", "xhigh", "max"]
-FeatureKind = Literal["words", "embedder", "hidden", "readout"]
+FeatureKind = Literal["words", "embedder", "tuned", "hidden", "readout"]
 MaxError = float | Mapping[str, float]
 
 LOGIT_METHODS = ("logprobs", "grammar")

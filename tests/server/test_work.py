@@ -101,7 +101,7 @@ class Held:
 
 
 def embedder_pass(model):
-    return shared_client(model).model.runtime.embedder.get()._model, "forward"
+    return shared_client(model).model.runtime.embedder.get().model, "forward"
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_fits_embedder_stops_when_its_caller_has_left(tmp_path):
     async def scenario():
         async with AsyncSystemOneClient(fitted=tmp_path / "fit", device="cpu") as client:
             (embedder,) = client.model._encoders.get()._encoders.values()
-            with patch.object(embedder._model, "forward", held := Held(embedder._model.forward)):
+            with patch.object(embedder.model, "forward", held := Held(embedder.model.forward)):
                 await abandon(client, held)
             return held.calls
 

@@ -1,7 +1,6 @@
 """Output for people: each command's result, and the progress bar."""
 
 import math
-import shlex
 import sys
 import time
 import unicodedata
@@ -25,7 +24,6 @@ from sayso.labelling.results import LabelResult
 
 if TYPE_CHECKING:
     from sayso.training.readout.report import ReadoutReport
-    from sayso.training.results import FitResult
 
 _BAR_CELLS = 24
 _MOST_OPTIONS_SHOWN = 10
@@ -100,32 +98,6 @@ def _show_cuts(console: Console, cuts: Sequence[Cut], run: str) -> None:
     table.add_row("false alarms", *(str(each.false_alarms) for each in cuts))
     console.print(f"\n {run and run + ', '}labelled yes: {cuts[0].yeses}, labelled no: {cuts[0].noes}")
     console.print(table)
-
-
-def show_fit(result: FitResult, command: Sequence[str]) -> None:
-    """`command` is the one that was run, less its bounds."""
-    console = plain_console()
-    for question_id, question in result.questions.items():
-        (_, *headings), *lines = question.table()
-        table = Table(box=None, header_style="bold", pad_edge=False)
-        table.add_column(printable(question_id), overflow="fold")
-        for heading in headings:
-            # On two lines, which leaves room for the candidates' names.
-            table.add_column("\n".join(heading.rsplit(" ", 1)), justify="right", no_wrap=True)
-        for line in lines:
-            table.add_row(*map(printable, line), style={"chosen": "bold cyan", "dropped": "dim"}.get(line[-1]))
-        console.print(table)
-        for certificate in question.certificates:
-            console.print(printable(certificate.summary), style="yellow" if certificate.threshold is None else "green")
-        console.print()
-    for note in result.notes:
-        console.print(printable(note), style="yellow")
-    for step in result.next_steps:
-        console.print(printable(step.advice))
-        console.print(printable(f"  {shlex.join([*command, *step.flags])}"), style="bold", soft_wrap=True)
-    console.print(
-        printable(f"Wrote {result.folder} from {result.rows} rows in {result.seconds:.0f} s."), soft_wrap=True
-    )
 
 
 def show_readout(report: ReadoutReport) -> None:

@@ -46,6 +46,9 @@ def fit_command(
     ] = f"{DEFAULT_BUDGET / 60:g}m",
     features: Annotated[list[FeatureChoice] | None, Option(help="Try only this kind. May be repeated.")] = None,
     hidden_model: Annotated[str | None, Option(metavar="NAME", help="The model whose hidden states are tried.")] = None,
+    model_labelled: Annotated[
+        Path | None, Option(metavar="FILE", help="More rows, as `sayso label` answered them, to tune the encoder on.")
+    ] = None,
     store: shared.StoreFile = None,
     as_json: shared.Json = False,
     *,
@@ -59,7 +62,9 @@ def fit_command(
 
     Stop it at any time: the same command carries on where it left off.
     """
-    from sayso.cli.display import progress_bars, show_fit
+    from sayso.cli.display import progress_bars
+    from sayso.cli.fit_display import show_fit
+    from sayso.data.labelled import LabelledFile
     from sayso.training.fit import fit
 
     with progress_bars() as show:
@@ -72,6 +77,7 @@ def fit_command(
             budget=parse_seconds(budget),
             features=cast(list[FeatureKind], list(map(str, features or FeatureChoice))),
             hidden_model=hidden_model,
+            model_labelled=LabelledFile(model_labelled, state=state) if model_labelled else None,
             store=store,
             on_progress=show,
             **client_options,

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 import numpy as np
-from scipy.special import softmax
 
 from sayso.bulk.store import Store
 from sayso.core.questions import Noul, Question, outcomes
@@ -211,7 +210,7 @@ def _trial(selection: ModelSelection, winner: Winner, sources: Sources) -> _Tria
     head, logits = winner.head, winner.candidate.fitted.logits
     rows, answers = logits.shape
     counted = selection.counted[:rows]
-    training = Predicted.of(softmax(logits, axis=1), selection.outcomes[:rows]).where(counted)
+    training = selection.predicted(winner.candidate)
     training_rows = np.array(selection.split.training[:rows], int)[counted].tolist()
     held_rows = selection.held(winner.candidate.rows)
     # With every threshold at zero, only what is unfamiliar is turned away.

@@ -62,6 +62,11 @@ class Split:
     held: list[int]
     rows_missing: int
 
+    def rows_short_of(self, held: int, needed: int) -> int:
+        """As `more_rows_to_hold`, but 0 if these rows would do."""
+        is_enough = rows_to_hold(len(self.training) + len(self.held), needed) >= held
+        return 0 if is_enough else self.more_rows_to_hold(held, needed)
+
     def more_rows_to_hold(self, held: int, needed: int) -> int:
         """A round number of rows more, with which `held` are held. A try that failed is not worth repeating on few."""
         rows = len(self.training) + len(self.held)
@@ -89,7 +94,7 @@ class Dataset:
         for key, question in questions.items():
             index_of: dict[str | None, int] = {outcome: index for index, outcome in enumerate(outcomes(question))}
             self.outcomes[key] = np.array([index_of.get(row.labels.get(key), _NO_LABEL) for row in rows])
-        self._folds = cache(self._deal_folds)
+        self._folds = cache(self.deal_folds)
 
     @cached_property
     def row_keys(self) -> Array:
@@ -99,19 +104,22 @@ class Dataset:
         """Those among the first `rows` rows."""
         return [index for index in self.splits[key].training if index < rows]
 
+    def training_of_any(self, rows: int) -> list[int]:
+        return sorted({index for key in self.splits for index in self.training(key, rows)})
+
     def labels(self, key: str, rows: int) -> Labels:
         question, training = self.questions[key], self.training(key, rows)
         own, folds = self.outcomes[key][training], self._folds(rows)[training]
         return Labels(own, folds, len(outcomes(question)), ordered=isinstance(question, Score))
 
-    def _deal_folds(self, rows: int) -> Array:
+    def deal_folds(self, rows: int, count: int | None = None) -> Array:
         """Rows are sorted by their labels and dealt round the folds, so that each has its share of every answer."""
-        training = np.array(sorted({index for key in self.splits for index in self.training(key, rows)}), int)
+        training = np.array(self.training_of_any(rows), int)
         labels = [own[training] for own in self.outcomes.values()]
         # The last key counts most, and that goes to the question with the rarest answer.
         labels.sort(key=lambda own: -min(Counter(own.tolist()).values(), default=0))
         folds = np.zeros(len(self.rows), int)
-        folds[training[np.lexsort(labels)]] = np.arange(len(training)) % (10 if len(training) < 300 else 5)
+        folds[training[np.lexsort(labels)]] = np.arange(len(training)) % (count or (10 if len(training) < 300 else 5))
         return folds
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import softmax
 
-from sayso.models.encoders.specs import EmbedderFeatures, HiddenFeatures, WordFeatures
-from sayso.models.fitted.heads import Cascade, Ensemble, Head, Input, log_probabilities
+from sayso.models.encoders.specs import HiddenFeatures
+from sayso.models.fitted.heads import READOUT, Cascade, Ensemble, Head, Input, log_probabilities
 from sayso.training.bounds import Bounds
 from sayso.training.guards import with_guards
 from sayso.training.results import Certificate
@@ -34,9 +34,8 @@ def find_winners(
     selections: Sequence[ModelSelection], bounds: Mapping[str, Bounds], catch_alls: Mapping[str, int], sources: Sources
 ) -> dict[str, Winner]:
     """A pass that one question needs anyway is free for the others."""
-    alone = [each.choose(lambda head: sources.seconds_a_row([head])) for each in selections]
-    paid = sources.shares_used([candidate.head for candidate in alone])
-    chosen = {each.key: each.choose(lambda head: sources.seconds_a_row([head], paid)) for each in selections}
+    needed = {name for each in selections for name in each.leader(certifying=True).names} - {READOUT}
+    chosen = {each.key: each.leader(free=needed, certifying=True) for each in selections}
     chosen = with_cascades(selections, chosen, sources)
     winners = {}
     for selection in selections:
@@ -76,23 +75,19 @@ def with_cascades(
         return sources.seconds_a_row([each.head for each in candidates])
 
     quicker = {each.key: min([chosen[each.key], *_harmless(each, chosen[each.key])], key=cost) for each in selections}
-    if cost(*quicker.values()) > _MOST_TIME * cost(*chosen.values()):
-        return dict(chosen)
-    for selection in selections:
-        if quicker[selection.key] is not chosen[selection.key]:
-            selection.candidates["cascade"] = [quicker[selection.key]]
-    return quicker
+    return dict(chosen) if cost(*quicker.values()) > _MOST_TIME * cost(*chosen.values()) else quicker
 
 
 def _harmless(selection: ModelSelection, winner: Candidate) -> Iterator[Candidate]:
-    """For each cheap candidate, the cascade that answers most rows before the loss first grows too large."""
+    """For each pool of the cheapest members, the cascade that answers most rows before the loss grows too large."""
     if len(winner.losses) < _LEAST_ROWS:
         return
     slow = softmax(winner.fitted.logits, axis=1)
-    for first in selection.all_candidates:
-        is_quick = all(isinstance(each, WordFeatures | EmbedderFeatures) for each in first.head.inputs)
-        if first is winner or first.rows < winner.rows or not is_quick:
-            continue
+    members = [each for each in selection.live_members if each.rows >= winner.rows_learnt]
+    for first in (selection.pool(members[:count]) for count in range(1, len(members) + 1)):
+        is_slow = any(each == READOUT or isinstance(each, HiddenFeatures) for each in first.head.inputs)
+        if is_slow or {*winner.names} <= {*first.names}:
+            return
         quick = softmax(first.fitted.logits[: len(slow)], axis=1)
         confidences = quick.max(axis=1, keepdims=True)
         rest = " + ".join(name for name in winner.names if name not in first.names)
@@ -102,7 +97,9 @@ def _harmless(selection: ModelSelection, winner: Candidate) -> Iterator[Candidat
             cascade = Cascade(predictor=first.fitted.predictor, confidence=confidence, share=float(share))
             trust = cascade.trust(confidences)
             fitted = replace(winner.fitted, logits=log_probabilities(trust * quick + (1 - trust) * slow))
-            candidate = selection.scored([f"{first.name}, then {rest} if unsure"], fitted, winner.rows, cascade)
+            candidate = selection.scored(
+                f"{first.name}, then {rest} if unsure", {*first.members, *winner.members}, fitted, cascade
+            )
             if candidate.losses.mean() > (1 + _MOST_LOSS_ADDED) * winner.losses.mean():
                 break
             best = candidate

@@ -29,7 +29,7 @@ from sayso.models.fitted.folder import Fit, RecordedBase, RecordedSettings, chec
 from sayso.models.fitted.heads import READOUT, Head
 from sayso.training.bounds import by_target, parse_bounds
 from sayso.training.certifying import Certifier
-from sayso.training.dataset import distinct_rows
+from sayso.training.dataset import DistinctRow, distinct_rows
 from sayso.training.finishing import find_winners, stopping_early
 from sayso.training.guards import parse_catch_alls
 from sayso.training.results import FitResult
@@ -37,6 +37,7 @@ from sayso.training.search import Search
 from sayso.training.selection import start_selections
 from sayso.training.sources import BadRowsError, Sources
 from sayso.training.summary import guard_notes, next_steps, question_notes, render_report, summarise, time_notes
+from sayso.training.verdict import advice
 from sayso.util import tasks
 
 # Of the budget, for certifying and writing, and for the step that is under way when time runs out.
@@ -55,6 +56,7 @@ def fit(
     budget: float = DEFAULT_BUDGET,
     features: Collection[FeatureKind] = get_args(FeatureKind),
     hidden_model: str | os.PathLike[str] | None = None,
+    model_labelled: Data | None = None,
     report: bool = True,
     store: str | os.PathLike[str] | None = None,
     on_progress: OnProgress = lambda stage, done, total: None,
@@ -86,6 +88,7 @@ def fit(
         if client.model.address and set(features) == {"hidden"} and not hidden_model:
             problem = "a server shows no hidden states. Add another kind, or a hidden_model."
             raise InvalidRequestError(problem, ("features",))
+        answered = _answered_by_a_model(model_labelled, asked, features, client)
         check_destination(destination)
         if client.model.address:
             tasks.run(client.model.identity())  # A server that cannot be reached is found before the work.
@@ -97,7 +100,7 @@ def fit(
             while True:
                 try:
                     dataset, selections, left_out = start_selections(asked, rows, bounds)
-                    with closing(Sources(dataset, client, os.fspath(hidden_model or ""), runner)) as sources:
+                    with closing(Sources(dataset, client, os.fspath(hidden_model or ""), answered, runner)) as sources:
                         search = Search(selections, len(rows), deadline, on_progress)
                         search.run(sources.to_try(features))
                         winners = find_winners(selections, bounds, catch_alls, sources)
@@ -110,7 +113,7 @@ def fit(
                     raise (failures[0] if failures else error) from None
             certifier = Certifier(bounds, kept, earlier_looks, labelled_by, obstacle)
             winners = certifier.certify(selections, winners, sources, together)
-        rows_used = max(winner.candidate.rows for winner in winners.values())
+        rows_used = max(winner.candidate.rows_learnt for winner in winners.values())
         heads = stopping_early({key: winner.head for key, winner in winners.items()}, sources)
         fitted = Fit(
             destination.name,
@@ -120,10 +123,13 @@ def fit(
             dataset.row_keys[:rows_used],
         )
     summaries = {each.key: summarise(each, winners[each.key], sources, labelled_by) for each in selections}
+    more_labels, next_step = advice(summaries)
     result = FitResult(
         folder=str(destination),
         rows=rows_used,
         questions=summaries,
+        advice=next_step,
+        more_labels=more_labels,
         notes=[
             *failure_notes(failures, len(rows) + len(failures)),
             *label_notes(labelled),
@@ -139,6 +145,17 @@ def fit(
     source = data.permissions if isinstance(data, LabelledFile) else None
     write_folder(destination, fitted, render_report(result, fitted) if report else None, source)
     return result
+
+
+def _answered_by_a_model(
+    data: Data | None, questions: Mapping[str, Question], features: Collection[FeatureKind], client: SystemOneClient
+) -> list[DistinctRow]:
+    if data is None:
+        return []
+    if "tuned" not in features:
+        problem = "only a tuned encoder learns from these rows. Add 'tuned' to the features, or leave them out."
+        raise InvalidRequestError(problem, ("model_labelled",))
+    return distinct_rows(labelled_rows(data, questions, None, client, None))[0]
 
 
 def _recorded_base(client: SystemOneClient, heads: Iterable[Head], sources: Sources) -> RecordedBase:

@@ -54,7 +54,7 @@ def with_guards(
     selection: ModelSelection, candidate: Candidate, embedder: EncoderSource, catch_all: int | None, certifies: bool
 ) -> Head:
     head, question = candidate.head, selection.question
-    labels = selection.labels(candidate.rows)
+    labels = selection.labels(candidate.rows_learnt)
     if (labels.outcomes == catch_all).all():
         catch_all = None
     rare: Array = np.zeros(0, int)
@@ -64,8 +64,8 @@ def with_guards(
     checks_distribution = certifies or catch_all is not None
     if not (checks_distribution or len(rare)):
         return head
-    embedder.grow(candidate.rows)
-    vectors = embedder.vectors_of(selection.key, selection.training(candidate.rows))
+    embedder.grow(candidate.rows_learnt)
+    vectors = embedder.vectors_of(selection.key, selection.training(candidate.rows_learnt))
     names = embedder.of_texts(option_texts(question))
     guards: dict[str, object] = {}
     if len(rare):

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize
-from scipy.special import log_softmax
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from sayso.lm.readouts.shortlist import SIMILARITY_SCALE
@@ -16,96 +14,16 @@ from sayso.models.encoders.specs import SPARSE_ENTRY, FeatureSpec, Vector
 from sayso.models.fitted.heads import (
     Array,
     Ensemble,
-    Input,
     LinearPredictor,
-    Predictor,
     ReadoutPredictor,
     log_probabilities,
 )
 from sayso.training.dataset import Labels
+from sayso.training.stacking import OutOfFold, best_loss_when_scaled
 
-_FOLDS = 5
-# A handful of weights and the biases need no more rows than this.
-_MOST_ROWS = 2000
-_LEAST_WEIGHT = 1e-3
 # For features scaled to a total variance of 1. The search starts in the middle.
 _STRENGTHS = (0.3, 3.0, 30.0)
 _MOST_WORD_COLUMNS = 30_000
-
-
-@dataclass(frozen=True)
-class OutOfFold:
-    """A predictor, and for each row that it was fitted to, the logits of a copy that had not seen that row.
-
-    With few rows, its weight in a stack stays near `usual_weight`, shared among the stack's members.
-    """
-
-    logits: Array
-    predictor: Ensemble
-    usual_weight: float = 1.0
-
-
-def stack(parts: Sequence[OutOfFold], outcomes: Array, counted: Array) -> OutOfFold:
-    """On the rows that all the parts cover. Only `counted` rows set the weights, and no row sets its own."""
-    rows = min(len(part.logits) for part in parts)
-    logits = np.stack([part.logits[:rows] for part in parts])
-    usual = np.array([part.usual_weight for part in parts])
-    usual /= max(1, usual.sum())
-    used = np.flatnonzero(counted[:rows])[:_MOST_ROWS]
-    weights, bias = _fit(logits[:, used], outcomes[used], usual)
-    stacked, folds = np.empty(logits.shape[1:]), np.arange(rows) % _FOLDS
-    for fold in range(_FOLDS):
-        others = used[folds[used] != fold]
-        fold_weights, fold_bias = _fit(logits[:, others], outcomes[others], usual)
-        stacked[folds == fold] = np.tensordot(fold_weights, logits[:, folds == fold], 1) + fold_bias
-    return OutOfFold(stacked, _weighted_sum([part.predictor for part in parts], weights, bias))
-
-
-def best_loss_when_scaled(logits: Array, outcomes: Array) -> float:
-    """A model that is only timid, or only overconfident, loses nothing by it: stacking will correct that."""
-    logits, outcomes = logits[:_MOST_ROWS], outcomes[:_MOST_ROWS]
-    weights, bias = _fit(logits[None], outcomes, np.ones(1))
-    return -float(log_softmax(weights[0] * logits + bias, axis=1)[np.arange(len(outcomes)), outcomes].mean())
-
-
-def _fit(logits: Array, outcomes: Array, usual: Array) -> tuple[Array, Array]:
-    parts, rows, answers = logits.shape
-    if not rows:
-        return usual, np.zeros(answers)
-    logits = logits - logits.mean(axis=2, keepdims=True)
-    # Each weight is fitted as a multiple of its part's spread, so that one prior suits them all.
-    spread = np.sqrt(np.square(logits).mean(axis=(1, 2))).clip(min=0.1)
-    start = np.concatenate([usual * spread, np.zeros(answers)])
-    # The more answers there are, the fewer rows each has to set its bias.
-    stiffness = np.concatenate([np.full(parts, 0.25), np.full(answers, answers / 4)])
-    flat, truth = (logits / spread[:, None, None]).reshape(parts, -1), np.eye(answers)[outcomes]
-
-    def loss(values: Array) -> tuple[float, Array]:
-        logs = log_softmax((values[:parts] @ flat).reshape(rows, answers) + values[parts:], axis=1)
-        errors, pull = np.exp(logs) - truth, stiffness * (values - start)
-        gradient = np.concatenate([flat @ errors.ravel(), errors.sum(axis=0)]) + pull
-        return pull @ (values - start) / 2 - (logs * truth).sum(), gradient
-
-    bounds = [(0, None)] * parts + [(None, None)] * answers
-    values = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"ftol": 1e-6}).x
-    return values[:parts] / spread, values[parts:]
-
-
-def _weighted_sum(ensembles: Sequence[Ensemble], weights: Array, bias: Array) -> Ensemble:
-    """One that got no weight drops out, and its pass with it. Members that read the same columns become one."""
-    members: dict[tuple[Input, bytes], Predictor] = {}
-    for ensemble, weight in zip(ensembles, weights, strict=True):
-        if weight < _LEAST_WEIGHT:
-            continue
-        bias = bias + weight * ensemble.bias
-        for member in ensemble.members:
-            is_linear = isinstance(member, LinearPredictor)
-            key = member.input, member.columns.tobytes() if isinstance(member, LinearPredictor) else b""
-            summed: Any = weight * member.weights + (members[key].weights if key in members else 0)
-            members[key] = member.model_copy(
-                update={"weights": summed.astype(np.float32) if is_linear else float(summed)}
-            )
-    return Ensemble(members=tuple(members.values()), bias=bias)
 
 
 class Learner(Protocol):
@@ -145,7 +63,7 @@ class NameSimilarity(Learner):
         weights = SIMILARITY_SCALE * name_directions(self.names).T
         member = LinearPredictor(input=self.spec, columns=np.arange(len(weights)), weights=weights)
         predictor = Ensemble(members=(member,), bias=np.zeros(labels.count))
-        return OutOfFold(np.stack(vectors) @ weights, predictor, usual_weight=0.0)
+        return OutOfFold(np.stack(vectors) @ weights, predictor)
 
 
 @dataclass(frozen=True)
@@ -173,7 +91,7 @@ class LinearLearner(Learner):
         logits, models = np.empty((rows, labels.count)), []
         for train, test in labels.splits():
             train = np.concatenate([train, np.arange(rows, len(targets))])
-            weights, bias = _train(features.matrix[train], targets[train], labels, strength)
+            weights, bias = fit_linear(features.matrix[train], targets[train], labels, strength)
             logits[test] = features.matrix[test] @ weights + bias
             models.append((weights, bias))
         weights = np.mean([weights for weights, _ in models], axis=0) * features.scale[:, None]
@@ -190,7 +108,8 @@ def name_directions(names: Sequence[Vector]) -> Array:
     return directions
 
 
-def _train(features: Any, targets: Array, labels: Labels, strength: float) -> tuple[Array, Array]:
+def fit_linear(features: Any, targets: Array, labels: Labels, strength: float) -> tuple[Array, Array]:
+    """Weights and biases. `labels` says only how many answers there are, and whether they are ordered."""
     weights, bias = np.zeros((features.shape[1], labels.count), np.float32), np.zeros(labels.count)
     seen = np.unique(targets)
     if len(seen) < 2 or not features.shape[1]:

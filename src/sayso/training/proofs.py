@@ -126,11 +126,16 @@ def _expected_of_held_rows(evidence: Evidence) -> tuple[list[float], Array, Arra
 
 
 def _held_needed(evidence: Evidence, max_error: float, risk: float) -> int | None:
-    """Estimated from all the rows, since the held ones alone are too few to plan by. None if no number will do."""
+    """Estimated from all the rows, since the held ones alone are too few to plan by."""
     held = max(evidence.held, key=lambda each: each.wrong.sum())
     pooled = Predicted(*map(np.concatenate, zip(astuple(evidence.training), astuple(held), strict=True)))
-    _, accepted, rates = _error_curve(pooled)
-    shares = accepted / max(1, evidence.training_rows + evidence.held_rows)
+    return held_rows_needed(pooled, evidence.training_rows + evidence.held_rows, max_error, risk)
+
+
+def held_rows_needed(answers: Predicted, among_rows: int, max_error: float, risk: float) -> int | None:
+    """How many held rows are likely to prove the bound, if they are like these. None if no number will do."""
+    _, accepted, rates = _error_curve(answers)
+    shares = accepted / max(1, among_rows)
     for rows in np.geomspace(20, MOST_HELD, 100).astype(int):
         if _chance_of_proof((0.9 * shares * rows).astype(int), rates, max_error, risk).max() >= _POWER:
             return int(rows)

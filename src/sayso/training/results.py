@@ -1,5 +1,7 @@
 """What a fit found. docs/fitting.md defines each figure."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from sayso.config import EVERY_ANSWER
@@ -19,6 +21,23 @@ class CandidateResult(FrozenModel):
     milliseconds: float
     chosen: bool
     dropped: bool
+
+
+class Comparison(FrozenModel):
+    """The fit, out of fold, beside no fit on the same `rows`. `loss_removed` is a share of the loss with no fit."""
+
+    rows: int
+    accuracy: float
+    no_fit_accuracy: float
+    loss_removed: float
+    outcome: Literal["better", "probably better", "no better"]
+
+
+class Recall(FrozenModel):
+    """Of the training `rows` that have one label, how many got that answer, out of fold."""
+
+    rows: int
+    found: int
 
 
 class Misses(FrozenModel):
@@ -55,6 +74,11 @@ class QuestionFit(FrozenModel):
     If the rows were `labelled_by` a model, every accuracy is agreement with that model.
     """
 
+    verdict: str
+    comparison: Comparison | None
+    accepted_share: float | None
+    labels_to_certify: int | None
+    recall: dict[str, Recall]
     training_rows: int
     held_rows: int
     chosen: str
@@ -67,6 +91,12 @@ class QuestionFit(FrozenModel):
     @property
     def measure(self) -> str:
         return "Agreement" if self.labelled_by else "Accuracy"
+
+    def recall_in_words(self, most: int | None = None) -> str:
+        """From the answer that is found least often."""
+        worst = sorted(self.recall.items(), key=lambda item: item[1].found / item[1].rows)
+        shown = [f"{answer} {each.found} of {each.rows}" for answer, each in worst[:most]]
+        return f"{'Lowest recall' if len(shown) < len(worst) else 'Recall'}: {', '.join(shown)}."
 
     def table(self) -> list[list[str]]:
         """The comparison as text, for the terminal and the report alike. The first line holds the headings."""
@@ -100,5 +130,7 @@ class FitResult(FrozenModel):
     rows: int
     seconds: float
     questions: dict[str, QuestionFit]
+    advice: str
+    more_labels: int | None
     notes: list[str]
     next_steps: list[NextStep]

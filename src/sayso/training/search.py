@@ -1,4 +1,4 @@
-"""Spends the time budget: cheap sources first, and each costly one on a sample that grows only while it might win."""
+"""Spends the time budget: cheap sources first, and each costly one on a sample that grows only while it might pay."""
 
 import math
 import time
@@ -9,19 +9,19 @@ from sayso.bulk.runner import OnProgress
 from sayso.core.questions import outcomes
 from sayso.lm.prompts.options import option_texts
 from sayso.models.encoders.specs import EmbedderFeatures, HiddenFeatures
+from sayso.models.fitted.heads import READOUT
 from sayso.training.dataset import LEAST_TRAINING_ROWS
-from sayso.training.learners import ClassPrior, Learner, LinearLearner, NameSimilarity, OutOfFold, ReadoutLearner
-from sayso.training.selection import Candidate, ModelSelection
-from sayso.training.sources import EncoderSource, ReadoutSource, Source
+from sayso.training.learners import Learner, LinearLearner, NameSimilarity, ReadoutLearner
+from sayso.training.selection import Member, ModelSelection
+from sayso.training.sources import EncoderSource, ReadoutSource, Source, TunedSource
+from sayso.training.tuning import OutOfTimeError
 
 # Every source has its turn on this many rows before any gets more.
 _FIRST_ROUND_ROWS = 2000
 _SAMPLE_ROWS = 150
 _ROWS_AN_ANSWER_IN_A_SAMPLE = 3
-# The readout has only a temperature and biases to learn.
-_READOUT_SAMPLES = (24, 48, 96)
-# Below this Brier score there is nothing left to win.
-_PERFECT = 0.002
+# The readout has only a weight and biases to learn.
+_READOUT_SAMPLES = (24, 48, 96, 192)
 
 
 class Search:
@@ -32,49 +32,71 @@ class Search:
         self._rows = rows
         self._deadline = deadline
         self._report = report
-        self._sources: list[EncoderSource] = []
-        self._parts: dict[tuple[str, str, int], dict[str, list[OutOfFold]]] = {}
+        self._encoders: list[EncoderSource] = []
+        self._learnt: dict[tuple[str, str, int], Member] = {}
         self._training_seconds_a_row = 0.0
 
     def run(self, sources: Sequence[Source]) -> None:
         """`sources` go from the cheapest to the costliest."""
-        self._sources = [source for source in sources if isinstance(source, EncoderSource)]
+        self._encoders = [each for each in sources if type(each) is EncoderSource]
+        readout = next((each for each in sources if isinstance(each, ReadoutSource)), None)
+        if readout and (few := [each for each in self._selections if each.has_few_rows]):
+            # Their fit starts from the language model's answers, so those come before anything else.
+            for sample in _READOUT_SAMPLES:
+                if not self._read(readout, few, sample):
+                    break
         # A question with few labels must get its first candidate in this round too.
         least_rows = [_rows_holding(each, LEAST_TRAINING_ROWS, self._rows) for each in self._selections]
         limit = max(_FIRST_ROUND_ROWS, *least_rows)
         for source in sources:
-            self._advance(source, min(limit, self._rows), first_round=True)
-        while True:
+            self._advance(source, min(limit, self._rows))
+        while limit < self._rows:
             limit *= 4
+            for selection in self._selections:
+                selection.dropped |= self._costly_and_unused(selection, sources)
             for source in sources:
-                self._advance(source, min(limit, self._rows), first_round=False)
-            if limit >= self._rows:
-                return
+                self._advance(source, min(limit, self._rows))
+        if readout:
+            self._read_held_rows(readout)
 
-    def _advance(self, source: Source, limit: int, first_round: bool) -> None:
+    def _advance(self, source: Source, limit: int) -> None:
         with closing(source):
-            if isinstance(source, EncoderSource):
+            if isinstance(source, TunedSource):
+                self._advance_tuned(source, limit)
+            elif isinstance(source, EncoderSource):
                 self._advance_encoder(source, limit)
             elif isinstance(source, ReadoutSource):
-                self._advance_readout(source, first_round)
+                self._advance_readout(source)
+
+    @property
+    def _own_deadline(self) -> float:
+        """Every question gets at least one candidate, whatever the budget."""
+        return self._deadline if all(selection.members for selection in self._selections) else math.inf
+
+    def _costly_and_unused(self, selection: ModelSelection, sources: Sequence[Source]) -> set[str]:
+        costly = {each.title for each in sources if not (isinstance(each, EncoderSource) and each.is_cheap)}
+        return (costly & selection.members.keys()) - {*selection.leader().names}
 
     def _hopeful(self, source: Source) -> list[ModelSelection]:
-        def has_room(selection: ModelSelection) -> bool:
-            leader = selection.leader_before(source.title, self._rows)
-            # A handful of rows can all be right by luck.
-            return not leader or len(leader.losses) < _SAMPLE_ROWS or float(leader.losses.mean()) > _PERFECT
+        def has_hope(selection: ModelSelection) -> bool:
+            if not selection.members:
+                return True
+            if source.title in selection.dropped:
+                return False
+            if selection.has_few_rows and source.needs_many_rows and READOUT in selection.members:
+                return False
+            if source.title not in selection.members and source.only_after & selection.members.keys():
+                return bool(source.only_after & {*selection.leader().names}) and not selection.is_perfect()
+            return not selection.is_perfect()
 
-        return [
-            selection for selection in self._selections if source.title not in selection.dropped and has_room(selection)
-        ]
+        return list(filter(has_hope, self._selections))
 
     def _advance_encoder(self, source: EncoderSource, limit: int) -> None:
-        scored = self._rows_scored(source)
+        scored = self._rows_scored(source, self._selections)
         while scored < limit and (hopeful := self._hopeful(source)):
             rows = limit if source.is_cheap else min(limit, max(2 * scored, self._sample_rows(hopeful)))
             rows = limit if rows > 0.7 * limit else rows
-            # Every question gets at least one candidate, whatever the budget.
-            first = not all(selection.candidates for selection in self._selections)
+            first = self._own_deadline == math.inf
             wanted, seconds_left = rows, self._deadline - time.monotonic()
             if not first and seconds_left < self._training_seconds_a_row * rows:
                 # A cheap source takes as many more rows as there is time for.
@@ -101,76 +123,85 @@ class Search:
             self._report(f"{source.title}: training on {rows} rows", done, len(selections))
             if len(selection.training(rows)) < LEAST_TRAINING_ROWS:
                 continue
-            # On a sample, the cheaper sources learn from that sample too, or none that came later could keep up.
-            rival = self._rival(selection, source, rows) if is_sample else selection.leader_before(source.title, rows)
-            found = []
-            for name, parts in self._variants(selection, source, rows).items():
-                found.append(selection.candidate([name], [*parts, ClassPrior().fit([], selection.labels(rows))], rows))
-                if rival:
-                    found.append(selection.candidate([*rival.names, name], [rival.fitted, *parts], rows))
-            selection.candidates[source.title] = found
+            member = selection.members[source.title] = self._learn(selection, source, rows)
             selection.dropped.discard(source.title)
-            if is_sample and rival and not any(candidate.might_beat(rival) for candidate in found):
+            if is_sample and not selection.might_pay(member, self._rivals(selection, member)):
                 selection.dropped.add(source.title)
         self._training_seconds_a_row = (time.monotonic() - started) / rows * len(self._selections) / len(selections)
 
-    def _variants(self, selection: ModelSelection, source: EncoderSource, rows: int) -> dict[str, list[OutOfFold]]:
-        """The parts that a source gives, by name. A language model gives a set for each depth."""
-        if (key := (selection.key, source.title, rows)) not in self._parts:
+    def _learn(self, selection: ModelSelection, source: EncoderSource, rows: int) -> Member:
+        """A language model gives two parts for each depth."""
+        if (key := (selection.key, source.title, rows)) not in self._learnt:
             spec, labels = source.spec, selection.labels(rows)
             vectors = source.vectors_of(selection.key, selection.training(rows))
             names = source.of_texts(option_texts(selection.question))
-            blocks = {source.title: [slice(None)]}
+            blocks = [slice(None)]
             if isinstance(spec, HiddenFeatures):
-                blocks = {f"{source.title} layer {depth}": own for depth, own in spec.blocks(len(vectors[0])).items()}
-            self._parts[key] = {}
-            for name, own in blocks.items():
-                learners: list[Learner] = [LinearLearner(spec, block, names) for block in own]
-                if names and isinstance(spec, EmbedderFeatures):
-                    learners.append(NameSimilarity(spec, names))
-                self._parts[key][name] = [learner.fit(vectors, labels) for learner in learners]
-        return self._parts[key]
+                blocks = [block for own in spec.blocks(len(vectors[0])).values() for block in own]
+            learners: list[Learner] = [LinearLearner(spec, block, names) for block in blocks]
+            if names and isinstance(spec, EmbedderFeatures):
+                learners.append(NameSimilarity(spec, names))
+            parts = [learner.fit(vectors, labels) for learner in learners]
+            self._learnt[key] = Member(source.title, parts, rows, source.price)
+        return self._learnt[key]
 
-    def _rival(self, selection: ModelSelection, source: EncoderSource, rows: int) -> Candidate | None:
-        if not (leader := selection.leader_before(source.title, rows)):
-            return None
-        cheaper = [each for each in self._sources if any(map(each.gives, leader.head.inputs))]
-        variants = {name: own for each in cheaper for name, own in self._variants(selection, each, rows).items()}
-        parts = [part for name in leader.names for part in variants.get(name, [])]
-        return selection.candidate(leader.names, [*parts, ClassPrior().fit([], selection.labels(rows))], rows)
+    def _rivals(self, selection: ModelSelection, member: Member) -> list[Member]:
+        """The other encoders learn from the same sample, or none that came later could keep up."""
+        live = {each.name: each for each in selection.live_members if each is not member and each.rows >= member.rows}
+        rivals = [self._learn(selection, each, member.rows) for each in self._encoders if each.title in live]
+        return [*rivals, live[READOUT]] if READOUT in live else rivals
 
-    def _advance_readout(self, source: ReadoutSource, first_round: bool) -> None:
-        """After the first round, it goes on only where it needs more held rows to certify."""
-        for sample in _READOUT_SAMPLES if first_round else [self._rows]:
-            hopeful = [selection for selection in self._hopeful(source) if first_round or selection.split.held]
-            reach = {selection: _rows_holding(selection, sample, self._rows) for selection in hopeful}
-            wanted = {
-                selection.key: [*selection.training(rows), *selection.held(rows)] for selection, rows in reach.items()
-            }
-            first = not all(selection.candidates for selection in self._selections)
-            source.grow(wanted, math.inf if first else self._deadline)
-            missing = {key: [each for each in wanted[key] if each not in source.probabilities[key]] for key in wanted}
-            for selection, rows in reach.items():
-                self._score_readout(selection, source, min(missing[selection.key], default=rows))
-            if rows_missing := sum(map(len, missing.values())):
-                self._note_unfinished(source, rows_missing)
-                return
-
-    def _score_readout(self, selection: ModelSelection, source: ReadoutSource, rows: int) -> None:
-        training = selection.training(rows)
-        if len(training) < min(len(selection.split.training), _READOUT_SAMPLES[0] // 2):
+    def _advance_tuned(self, source: TunedSource, rows: int) -> None:
+        if source.title in self.unfinished or not self._hopeful(source):
             return
-        readout = ReadoutLearner().fit(source.vectors_of(selection.key, training), selection.labels(rows))
-        found = [selection.candidate([source.title], [readout], rows)]
-        if leader := selection.leader_before(source.title, rows):
-            found.append(selection.candidate([*leader.names, source.title], [leader.fitted, readout], rows))
-            if len(training) < len(selection.split.training) and not any(each.might_beat(leader) for each in found):
-                selection.dropped.add(source.title)
-        selection.candidates[source.title] = found
+        if time.monotonic() >= self._own_deadline:
+            self._note_unfinished(source, self._rows)
+            return
+        try:
+            heads = source.tune(rows, self._own_deadline)
+        except OutOfTimeError as error:
+            self.unfinished[source.title] = error.seconds_needed
+            return
+        for selection in self._selections:
+            selection.members[source.title] = Member(source.title, [heads[selection.key]], rows, source.price)
+            selection.dropped.discard(source.title)
 
-    def _rows_scored(self, source: EncoderSource) -> int:
-        groups = [selection.candidates.get(source.title, []) for selection in self._selections]
-        return max((candidate.rows for group in groups for candidate in group), default=0)
+    def _advance_readout(self, source: ReadoutSource) -> None:
+        for sample in _READOUT_SAMPLES:
+            if not self._read(source, self._hopeful(source), sample):
+                return
+            for selection in self._selections:
+                member = selection.members.get(READOUT)
+                if member and not selection.has_few_rows and sample > _READOUT_SAMPLES[0]:
+                    others = [each for each in selection.live_members if each is not member]
+                    if not selection.might_pay(member, others):
+                        selection.dropped.add(READOUT)
+
+    def _read_held_rows(self, source: ReadoutSource) -> None:
+        """A question that keeps the readout needs its answers on the held rows too, to certify them."""
+        keeping = [each for each in self._selections if each.split.held and READOUT in each.leader().names]
+        with closing(source):
+            self._read(source, keeping, self._rows)
+
+    def _read(self, source: ReadoutSource, selections: Sequence[ModelSelection], sample: int) -> bool:
+        """Whether there was time for that many training rows of each question, and the held rows among them."""
+        reach = {each: _rows_holding(each, sample, self._rows) for each in selections}
+        reach = {each: rows for each, rows in reach.items() if rows > self._rows_scored(source, [each])}
+        wanted = {each.key: [*each.training(rows), *each.held(rows)] for each, rows in reach.items()}
+        is_first = not all(each.members for each in reach)
+        source.grow(wanted, math.inf if is_first else self._deadline)
+        missing = {key: [each for each in wanted[key] if each not in source.probabilities[key]] for key in wanted}
+        for selection, rows in reach.items():
+            training = selection.training(rows := min(missing[selection.key], default=rows))
+            if len(training) >= min(len(selection.split.training), _READOUT_SAMPLES[0] // 2):
+                part = ReadoutLearner().fit(source.vectors_of(selection.key, training), selection.labels(rows))
+                selection.members[READOUT] = Member(READOUT, [part], rows, source.price)
+        if rows_missing := sum(map(len, missing.values())):
+            self._note_unfinished(source, rows_missing)
+        return not rows_missing
+
+    def _rows_scored(self, source: Source, selections: Sequence[ModelSelection]) -> int:
+        return max((each.members[source.title].rows for each in selections if source.title in each.members), default=0)
 
     def _sample_rows(self, selections: Sequence[ModelSelection]) -> int:
         def wanted(selection: ModelSelection) -> int:

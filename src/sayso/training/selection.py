@@ -1,43 +1,79 @@
-"""Model selection: one question's candidates, and the choice among them."""
+"""Model selection for one question. Every source joins a pool, and a costly one leaves once the others match it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from scipy.special import softmax
 
-from sayso.core.questions import Question
+from sayso.core.questions import Question, Score
 from sayso.data.labelled import TooFewLabelsError
 from sayso.errors import quote
-from sayso.models.fitted.heads import Array, Cascade, Head
+from sayso.models.fitted.heads import READOUT, Array, Cascade, Head
 from sayso.training.bounds import Bounds
 from sayso.training.dataset import LEAST_TRAINING_ROWS, Dataset, DistinctRow, Labels
-from sayso.training.learners import OutOfFold, stack
-from sayso.training.proofs import risk_of, rows_needed
+from sayso.training.learners import ClassPrior
+from sayso.training.proofs import Predicted, risk_of, rows_needed
+from sayso.training.stacking import OutOfFold, Part, stack
 
-# A gain is noise unless it exceeds this many standard errors, plus this much Brier score.
-_STANDARD_ERRORS = 1.0
-_NEGLIGIBLE_GAIN = 0.001
-# A sample grows only while its candidate might take this share off the loss.
-_WORTHWHILE_SHARE = 0.05
+NO_FIT = "no fit"
+FEW_ROWS = 100
+"""With fewer labels than this, a comparison of two candidates is mostly noise."""
 # With fewer ordinary rows than this, the rows picked for being hard count in the scores too.
 LEAST_ORDINARY_ROWS = 30
+
+# A comparison says nothing of finding the rarer answers unless this many of its rows have one.
+_LEAST_CASES = 5
+# Where a constant answer has a loss of 1.
+_NEGLIGIBLE_GAIN = 0.002
+_PERFECT = 0.01
+# A handful of rows can all be right by luck.
+_LEAST_ROWS_TO_BE_PERFECT = 150
+# Of an even split of the rows. An answer that is rarer still gains no more weight in the loss.
+_LEAST_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Price:
+    """What a source must take off the loss, for the time that it adds to every answer: a share, and standard errors."""
+
+    share: float = 0.0
+    errors: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """What one source adds to a pool, from the first `rows` rows of the data."""
+
+    name: str
+    parts: Sequence[OutOfFold]
+    rows: int
+    price: Price
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """It covers the first `rows` rows of the data. `losses` has the Brier score of each counted one."""
+    """`fitted` covers the training rows that all its members do, and `losses` has the loss of each counted one."""
 
-    names: tuple[str, ...]
+    name: str
+    members: tuple[Member, ...]
     fitted: OutOfFold
-    rows: int
     losses: Array
     cascade: Cascade | None = None
 
     @property
-    def name(self) -> str:
-        return " + ".join(self.names)
+    def names(self) -> list[str]:
+        return [member.name for member in self.members]
+
+    @property
+    def rows(self) -> int:
+        """How many of the first rows of the data every member has read."""
+        return min(member.rows for member in self.members)
+
+    @property
+    def rows_learnt(self) -> int:
+        return max(member.rows for member in self.members)
 
     @cached_property
     def head(self) -> Head:
@@ -51,15 +87,9 @@ class Candidate:
             return 0.0, np.inf
         return float(gains.mean()), float(gains.std(ddof=1) / np.sqrt(common))
 
-    def beats(self, other: Candidate) -> bool:
+    def beats(self, other: Candidate, price: Price) -> bool:
         gain, error = self.gain_over(other)
-        # A small sample is looked at several times as it grows, which gives luck as many chances.
-        errors = _STANDARD_ERRORS * (2 if 2 * self.rows < other.rows else 1)
-        return gain > errors * error + _NEGLIGIBLE_GAIN
-
-    def might_beat(self, other: Candidate) -> bool:
-        gain, error = self.gain_over(other)
-        return gain + _STANDARD_ERRORS * error > _NEGLIGIBLE_GAIN + _WORTHWHILE_SHARE * float(other.losses.mean())
+        return gain > price.share * float(other.losses.mean()) + price.errors * error + _NEGLIGIBLE_GAIN
 
 
 class ModelSelection:
@@ -70,16 +100,22 @@ class ModelSelection:
         self.split = dataset.splits[key]
         self.rows_needed = dataset.rows_needed[key]
         self.outcomes = dataset.outcomes[key][self.split.training]
-        self.candidates: dict[str, list[Candidate]] = {}
-        """By the title of their costliest source, cheapest first."""
+        self.members: dict[str, Member] = {}
+        """By the title of their source."""
         self.dropped: set[str] = set()
+        """The sources that were not worth more rows than their sample."""
         # Hard rows would make every candidate look worse, and less sure, than it is on ordinary ones.
         ordinary = np.array([not dataset.rows[index].hard for index in self.split.training])
         self.counted = ordinary if ordinary.sum() >= LEAST_ORDINARY_ROWS else np.ones_like(ordinary)
+        self._pools: dict[frozenset[Member], Candidate] = {}
 
     @property
-    def all_candidates(self) -> list[Candidate]:
-        return [candidate for group in self.candidates.values() for candidate in group]
+    def has_few_rows(self) -> bool:
+        return len(self.outcomes) < FEW_ROWS
+
+    @property
+    def live_members(self) -> list[Member]:
+        return _by_price([member for member in self.members.values() if member.name not in self.dropped])
 
     def training(self, rows: int) -> list[int]:
         """Those among the first `rows` rows of the data."""
@@ -91,37 +127,101 @@ class ModelSelection:
     def labels(self, rows: int) -> Labels:
         return self.dataset.labels(self.key, rows)
 
-    def candidate(self, names: Sequence[str], parts: Sequence[OutOfFold], rows: int) -> Candidate:
-        return self.scored(names, stack(parts, self.outcomes, self.counted), rows)
+    def predicted(self, candidate: Candidate) -> Predicted:
+        """Out of fold, on the counted rows."""
+        rows = len(candidate.fitted.logits)
+        return Predicted.of(softmax(candidate.fitted.logits, axis=1), self.outcomes[:rows]).where(self.counted[:rows])
 
-    def scored(self, names: Sequence[str], fitted: OutOfFold, rows: int, cascade: Cascade | None = None) -> Candidate:
-        errors = softmax(fitted.logits, axis=1)
-        errors[np.arange(len(errors)), self.outcomes[: len(errors)]] -= 1
-        losses = np.square(errors).sum(axis=1) / 2
-        return Candidate(tuple(names), fitted, rows, losses[self.counted[: len(errors)]], cascade)
+    def pool(self, members: Collection[Member]) -> Candidate:
+        if (key := frozenset(members)) not in self._pools:
+            members = _by_price(members)
+            fitted = self._stacked(members)
+            # One that got no weight is not in the predictor.
+            used = [each for each in members if {*each.parts[-1].predictor.inputs} & {*fitted.predictor.inputs}]
+            used = used or members[:1]
+            self._pools[key] = self.scored(" + ".join(each.name for each in used), used, fitted)
+        return self._pools[key]
 
-    def leader_before(self, title: str, rows: int) -> Candidate | None:
-        """The best of the cheaper candidates that cover `rows` rows."""
-        titles = [*self.candidates, title]
-        cheaper = [each for before in titles[: titles.index(title)] for each in self.candidates[before]]
-        return _best([each for each in cheaper if each.rows >= rows])
+    def no_fit(self) -> Candidate | None:
+        """The language model's answers as they are, if it has been asked."""
+        readout = self.members.get(READOUT)
+        return readout and self.scored(NO_FIT, [readout], readout.parts[0])
 
-    def can_certify(self, candidate: Candidate) -> bool:
-        return len(self.held(candidate.rows)) >= min(self.rows_needed, len(self.split.held))
+    def scored(
+        self, name: str, members: Collection[Member], fitted: OutOfFold, cascade: Cascade | None = None
+    ) -> Candidate:
+        """The loss is a Brier score in which each answer counts alike, however rare. A constant answer gets 1.
 
-    def choose(self, cost: Callable[[Head], float]) -> Candidate:
-        """The cheapest that no other beats by more than noise; of those that cost the same, the best."""
-        eligible = [each for each in self.all_candidates if self.can_certify(each)] or self.all_candidates
-        # One that covers fewer rows is hard to beat for lack of evidence, so it has to win its place.
-        most_rows = max(each.rows for each in eligible)
-        complete = [each for each in eligible if each.rows == most_rows]
-        eligible = complete + [each for each in eligible if all(each.beats(other) for other in complete)]
-        unbeaten = [each for each in eligible if not any(other.beats(each) for other in eligible)] or eligible
-        least = min(cost(each.head) for each in unbeaten)
-        cheapest = [each for each in unbeaten if cost(each.head) == least]
-        chosen = _best([each for each in cheapest if each.rows == max(other.rows for other in cheapest)])
-        assert chosen
-        return chosen
+        A score's is cumulative, so that a near miss costs less: the ranked probability score.
+        """
+        rows, count = fitted.logits.shape
+        errors = softmax(fitted.logits, axis=1) - np.eye(count)[self.outcomes[:rows]]
+        shares = np.bincount(self.outcomes[self.counted], minlength=count) / self.counted.sum()
+        if isinstance(self.question, Score):
+            errors, shares = errors.cumsum(axis=1)[:, :-1], shares.cumsum()[:-1]
+        variances = np.maximum(shares * (1 - shares), max(_LEAST_SHARE / count, 0.5 / self.counted.sum()))
+        losses = (np.square(errors) / variances).mean(axis=1)
+        return Candidate(name, tuple(_by_price(members)), fitted, losses[self.counted[:rows]], cascade)
+
+    def leader(self, free: Collection[str] = (), certifying: bool = False) -> Candidate:
+        """The pool, less the members that are not worth their price. Those named `free` have none."""
+        kept = self.live_members
+        if certifying:
+            kept = [member for member in kept if self.can_certify(member.rows)] or kept
+        for member in [] if self.has_few_rows else kept[::-1]:
+            others = [each for each in kept if each is not member]
+            if others and not self._pays(member, others, Price() if member.name in free else member.price):
+                kept = others
+        pool, no_fit = self.pool(kept), self.no_fit()
+        if no_fit and self.members[READOUT] in kept and pool.gain_over(no_fit)[0] <= 0:
+            return no_fit
+        return pool
+
+    def might_pay(self, member: Member, others: Sequence[Member]) -> bool:
+        """Whether a member that has read only a sample deserves more rows."""
+        rows = len(member.parts[0].logits)
+        cases = (self.outcomes[:rows] != np.bincount(self.outcomes).argmax()).sum()
+        return not others or cases < _LEAST_CASES or self._pays(member, others, Price(member.price.share, errors=-1))
+
+    def is_perfect(self) -> bool:
+        if not self.members or self.counted.sum() < _LEAST_ROWS_TO_BE_PERFECT:
+            return False
+        losses = self.leader().losses
+        return len(losses) >= _LEAST_ROWS_TO_BE_PERFECT and float(losses.mean()) < _PERFECT
+
+    def can_certify(self, rows: int) -> bool:
+        """With the held rows among the first `rows` rows of the data."""
+        return len(self.held(rows)) >= min(self.rows_needed, len(self.split.held))
+
+    def _pays(self, member: Member, others: Sequence[Member], price: Price) -> bool:
+        without = self.pool(others)
+        # Whatever the language model costs, it stays until the others do as well as no fit.
+        if member.name == READOUT and (no_fit := self.no_fit()) and no_fit.beats(without, Price()):
+            return True
+        return self.pool([*others, member]).beats(without, price)
+
+    def _stacked(self, members: Sequence[Member]) -> OutOfFold:
+        """Members that have read fewer rows join later, so that the others' weights are set on all of theirs."""
+        learnt = [each for each in members if each.name != READOUT]
+        if len(learnt) < len(members):
+            readout = next(each for each in members if each.name == READOUT)
+            parts = _around_the_readout(readout.parts[0], learnt and self.pool(learnt).fitted)
+        elif len(further := [each for each in members if each.rows > min(m.rows for m in members)]):
+            behind = [part for each in members if each not in further for part in each.parts]
+            parts = [Part(self.pool(further).fitted, 1.0), *(Part(part, 0.0) for part in behind)]
+        else:
+            own = [part for each in members for part in each.parts]
+            parts = [Part(part, 1 / len(own)) for part in own]
+            parts.append(Part(ClassPrior().fit([], self.labels(members[0].rows)), 1 / len(own)))
+        return stack(parts, self.outcomes, self.counted, 2.0)
+
+
+def _around_the_readout(readout, learnt):
+    return [Part(readout, 1.0, 0.3)] + ([Part(learnt, 0.3, 0.3)] if learnt else [])
+
+
+def _by_price(members: Collection[Member]) -> list[Member]:
+    return sorted(members, key=lambda member: (member.price.share, member.name))
 
 
 def start_selections(
@@ -150,8 +250,3 @@ def _fault(key: str, dataset: Dataset) -> str | None:
     if len(set(labels)) == 1:
         return f"{key!r} has the label {quote(labels[0])} on every row, and needs other answers too."
     return None
-
-
-def _best(candidates: Sequence[Candidate]) -> Candidate | None:
-    common = min((len(each.losses) for each in candidates), default=0)
-    return min(candidates, key=lambda each: each.losses[:common].sum(), default=None)

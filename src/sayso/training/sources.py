@@ -20,29 +20,42 @@ from sayso.core.content import as_text
 from sayso.errors import SaysoError
 from sayso.lm.prompts.formats import INSTRUCTION
 from sayso.models.checkpoints import model_folder
-from sayso.models.encoders.batching import TEXTS_IN_FLIGHT, EncoderThread
+from sayso.models.encoders.batching import TEXTS_IN_FLIGHT, EncoderThread, open_tuner
 from sayso.models.encoders.specs import (
     EmbedderFeatures,
     FeatureSpec,
     HiddenFeatures,
     PinnedModel,
+    TunedFeatures,
     Vector,
     WordFeatures,
+    duplicate_key,
     vector_from_bytes,
 )
 from sayso.models.fitted.heads import READOUT, Array, Head, Input, LinearPredictor
 from sayso.models.local.model import resolved_precision
 from sayso.training.dataset import Dataset, DistinctRow
+from sayso.training.languages import is_english
+from sayso.training.selection import Price
+from sayso.training.stacking import OutOfFold
+from sayso.training.tuning import Examples, Tuning, pair_in
 from sayso.util.files import digest
 from sayso.util.tasks import Task
 from sayso.util.threads import LazyResource
 
 SMALL_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+MULTILINGUAL_EMBEDDER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SMALL_MODEL = "ibm-granite/granite-4.0-350m"
 
 # As shares of a model's layers. The last ones serve the next token, and say less about the text.
 _DEPTHS = (1 / 4, 1 / 2, 2 / 3)
 _MOST_QUESTIONS_IN_A_PROMPT = 10
+# They are fixed and not measured, so that a busy machine makes the same choice. Each is above the one before.
+_EMBEDDER_PRICE = Price(0.005)
+_TUNED_PRICE = Price(0.01)
+_LARGE_EMBEDDER_PRICE = Price(0.02)
+_SMALL_MODEL_PRICE = Price(0.05, errors=1)
+_LANGUAGE_MODEL_PRICE = Price(0.08, errors=1)
 
 
 class BadRowsError(Exception):
@@ -55,10 +68,17 @@ class BadRowsError(Exception):
 
 
 class Source(ABC):
-    """Something that a fit can learn from. Its model is loaded only for rows that the store lacks."""
+    """Something that a fit can learn from. Its model is loaded only for rows that the store lacks.
 
-    def __init__(self, title: str, rows: Sequence[DistinctRow], runner: BulkRunner) -> None:
+    If it `needs_many_rows`, it adds nothing to the language model's answers from a few. It is tried only if one of the
+    sources that it comes `only_after` has earned its place.
+    """
+
+    def __init__(self, title: str, price: Price, rows: Sequence[DistinctRow], runner: BulkRunner) -> None:
         self.title = title
+        self.price = price
+        self.needs_many_rows = False
+        self.only_after: set[str] = set()
         self._rows = rows
         self._runner = runner
         self._total_seconds = 0.0
@@ -115,13 +135,14 @@ class EncoderSource(Source):
     def __init__(
         self,
         title: str,
+        price: Price,
         find_spec: Callable[[], FeatureSpec],
         rows: Sequence[DistinctRow],
         settings: Settings,
         runner: BulkRunner,
         is_cheap: bool = False,
     ) -> None:
-        super().__init__(title, rows, runner)
+        super().__init__(title, price, rows, runner)
         self.is_cheap = is_cheap
         self.vectors: list[Vector] = []
         self._find_spec = find_spec
@@ -172,7 +193,8 @@ class EncoderSource(Source):
     def _encode(self, stage: str, texts: Sequence[str], deadline: float, done: int) -> list[Result | SaysoError | None]:
         spec_key = digest(self.spec)
         items = [_Text(digest(spec_key, text), text) for text in texts]
-        keep = not isinstance(self.spec, WordFeatures)  # Words are quicker to count again than to read back.
+        # Words are quicker to count again than to read back, and a tuned encoder's vectors serve no other fit.
+        keep = not isinstance(self.spec, WordFeatures | TunedFeatures)
         found: dict[str, Result | SaysoError] = {}
         for item in items if keep else ():
             if stored := self._runner.store.get(item.key):
@@ -196,11 +218,43 @@ class EncoderSource(Source):
         return [found.get(item.key) for item in items]
 
 
+class TunedSource(EncoderSource):
+    """An embedder that is fine-tuned on the rows, and on any that are `model_labelled`."""
+
+    def __init__(
+        self, name: str, dataset: Dataset, model_labelled: Sequence[DistinctRow], settings: Settings, runner: BulkRunner
+    ) -> None:
+        title = f"tuned {PurePath(name).name}"
+        super().__init__(title, _TUNED_PRICE, lambda: self._base, dataset.rows, settings, runner)
+        self._name = name
+        self._dataset = dataset
+        # A copy of a labelled row would train the fold that tests it, or give away a held row.
+        known = set(map(int, dataset.row_keys))
+        self.model_labelled = [row for row in model_labelled if duplicate_key(row.text) not in known]
+        self.needs_many_rows = not self.model_labelled
+
+    def tune(self, rows: int, deadline: float) -> dict[str, OutOfFold]:
+        """Each question's head. If this raises `OutOfTimeError`, the encoder of an earlier call stays as it was."""
+        examples = Examples.of(self._dataset, rows, self.model_labelled, not self._base.pair)
+        tuning = Tuning(self._base, self._dataset, examples, self._runner.store)
+        if tuning.folds_left:
+            report = partial(self._runner.on_progress, f"{self.title}: fine-tuning")
+            tuning.run(open_tuner(self._base, self._settings), deadline, report)
+        self.spec, heads = tuning.result(rows)
+        self.vectors = []
+        self.grow(rows)
+        return heads
+
+    @cached_property
+    def _base(self) -> TunedFeatures:
+        return TunedFeatures(model=PinnedModel.find(self._name), pair=pair_in([row.state for row in self._rows]))
+
+
 class ReadoutSource(Source):
     """The base model's own `probabilities`: for each question, by the index of the row."""
 
     def __init__(self, dataset: Dataset, client: SystemOneClient, runner: BulkRunner) -> None:
-        super().__init__(READOUT, dataset.rows, runner)
+        super().__init__(READOUT, _LANGUAGE_MODEL_PRICE, dataset.rows, runner)
         self.probabilities: dict[str, dict[int, Array]] = {key: {} for key in dataset.questions}
         self._client = client
         # Each alone, as a fitted folder will ask it.
@@ -243,24 +297,39 @@ class ReadoutSource(Source):
 class Sources:
     """No model is fetched or loaded until its source is first asked for a row."""
 
-    def __init__(self, dataset: Dataset, client: SystemOneClient, hidden_model: str, runner: BulkRunner) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        client: SystemOneClient,
+        hidden_model: str,
+        model_labelled: Sequence[DistinctRow],
+        runner: BulkRunner,
+    ) -> None:
         self._settings = settings = client.settings
         self._questions = dataset.questions
         source = partial(EncoderSource, rows=dataset.rows, settings=settings, runner=runner)
-        embedders = [SMALL_EMBEDDER, DEFAULT_EMBEDDER] if settings.embedder == DEFAULT_EMBEDDER else [settings.embedder]
+        embedders = _embedders_for(dataset, settings)
         if hidden_model:
             models = [hidden_model]
         elif client.model.address:
             models = []  # A server shows no hidden states.
         else:
             models = [SMALL_MODEL, DEFAULT_MODEL] if settings.model == DEFAULT_MODEL else [settings.model]
-        self._words = source("words", WordFeatures, is_cheap=True)
+        self._words = source("words", Price(), WordFeatures, is_cheap=True)
         self._embedders = [
-            source(PurePath(name).name, partial(_embedder_spec, name), is_cheap=name == embedders[0])
-            for name in embedders
+            source(PurePath(name).name, price, partial(_embedder_spec, name), is_cheap=name == embedders[0])
+            for name, price in zip(embedders, (_EMBEDDER_PRICE, _LARGE_EMBEDDER_PRICE), strict=False)
         ]
-        self._hidden = [source(PurePath(name).name, partial(self._hidden_spec, name)) for name in models]
-        self._encoders = [self._words, *self._embedders, *self._hidden]
+        self._tuned = TunedSource(embedders[0], dataset, model_labelled, settings, runner)
+        self._hidden = [
+            source(PurePath(name).name, price, partial(self._hidden_spec, name))
+            for name, price in zip(models, (_SMALL_MODEL_PRICE, _LANGUAGE_MODEL_PRICE), strict=False)
+        ]
+        for hidden in self._hidden:
+            hidden.needs_many_rows = True
+        for large in self._hidden[1:]:
+            large.only_after = {self._hidden[0].title, READOUT}
+        self._encoders = [self._words, *self._embedders, self._tuned, *self._hidden]
         self.readout = ReadoutSource(dataset, client, runner)
         self.guard = self._embedders[0]
         """The embedder that tells familiar text from strange."""
@@ -269,24 +338,21 @@ class Sources:
         return self.readout if wanted == READOUT else self._encoder_of(wanted)
 
     def to_try(self, kinds: Collection[FeatureKind]) -> list[Source]:
-        by_cost: list[tuple[FeatureKind, Sequence[Source]]] = [
+        in_order: list[tuple[FeatureKind, Sequence[Source]]] = [
             ("words", [self._words]),
             ("embedder", self._embedders),
-            ("hidden", self._hidden[:1]),
-            # A sample of the readout costs less than enough hidden states of the same model to train on.
+            ("tuned", [self._tuned]),
             ("readout", [self.readout]),
-            ("hidden", self._hidden[1:]),
+            ("hidden", self._hidden),
         ]
-        return [source for kind, sources in by_cost if kind in kinds for source in sources]
+        return [source for kind, sources in in_order if kind in kinds for source in sources]
 
-    def seconds_a_row(self, heads: Sequence[Head], paid: Mapping[Input, float] | None = None) -> float:
-        """For all the heads together, leaving out the shares of passes that are `paid` for already."""
-        # Each question has a readout of its own, but they share the other passes.
+    def seconds_a_row(self, heads: Sequence[Head]) -> float:
+        """For all the heads together. Each question has a readout of its own, but they share the other passes."""
         seconds = sum(_chance_of_needing(head, READOUT) for head in heads) * self.readout.seconds_a_row
         for spec, share in self.shares_used(heads).items():
             spared = math.prod(1 - _chance_of_needing(head, spec) for head in heads)
-            unpaid = max(0, share - (paid or {}).get(spec, 0))
-            seconds += (1 - spared) * unpaid * self.of(spec).seconds_a_row
+            seconds += (1 - spared) * share * self.of(spec).seconds_a_row
         return seconds
 
     def shares_used(self, heads: Sequence[Head]) -> dict[Input, float]:
@@ -327,6 +393,16 @@ class Sources:
             before_state="".join(lines) + "\nText: ",
             prefill="Answer:",
         )
+
+
+def _embedders_for(dataset: Dataset, settings: Settings) -> list[str]:
+    if settings.embedder != DEFAULT_EMBEDDER:
+        return [settings.embedder]
+    return (
+        [SMALL_EMBEDDER, DEFAULT_EMBEDDER]
+        if is_english([row.text for row in dataset.rows])
+        else [MULTILINGUAL_EMBEDDER]
+    )
 
 
 def _embedder_spec(name: str) -> EmbedderFeatures:

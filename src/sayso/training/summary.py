@@ -14,10 +14,11 @@ from sayso.evaluation.metrics import measure
 from sayso.evaluation.report import render_page
 from sayso.evaluation.results import Prediction, Section
 from sayso.models.fitted.folder import Fit
+from sayso.training import verdict
 from sayso.training.finishing import Winner
-from sayso.training.results import CandidateResult, FitResult, NextStep, QuestionFit
+from sayso.training.results import CandidateResult, FitResult, NextStep, QuestionFit, Recall
 from sayso.training.search import Search
-from sayso.training.selection import Candidate, ModelSelection
+from sayso.training.selection import NO_FIT, Candidate, ModelSelection
 from sayso.training.sources import Sources
 
 _MOST_ROWS_MEASURED = 5000
@@ -25,39 +26,43 @@ _BUDGET_MARGIN = 2
 
 
 def summarise(selection: ModelSelection, winner: Winner, sources: Sources, labelled_by: str | None) -> QuestionFit:
-    candidates = []
-    for title, group in selection.candidates.items():
-        for candidate in _worth_showing(group, winner.candidate):
-            metrics = measure(_predictions(selection, candidate), seconds=1, tokens=0)
-            result = CandidateResult(
-                name=candidate.name,
-                rows=len(candidate.fitted.logits),
-                accuracy=metrics.accuracy,
-                f1=metrics.f1,
-                brier=metrics.brier,
-                calibration_error=metrics.calibration_error,
-                milliseconds=1000
-                * sources.seconds_a_row([winner.head if candidate is winner.candidate else candidate.head]),
-                chosen=candidate is winner.candidate,
-                dropped=title in selection.dropped,
-            )
-            candidates.append(result)
-    held = len(selection.held(winner.candidate.rows))
+    chosen, candidates = winner.candidate, []
+    for candidate in _worth_showing(selection, chosen):
+        metrics = measure(_predictions(selection, candidate), seconds=1, tokens=0)
+        result = CandidateResult(
+            name=candidate.name,
+            rows=len(candidate.fitted.logits),
+            accuracy=metrics.accuracy,
+            f1=metrics.f1,
+            brier=metrics.brier,
+            calibration_error=metrics.calibration_error,
+            milliseconds=1000 * sources.seconds_a_row([winner.head if candidate is chosen else candidate.head]),
+            chosen=candidate is chosen,
+            dropped=not {*candidate.names} <= {*chosen.names} and candidate.name != NO_FIT,
+        )
+        candidates.append(result)
+    comparison, predictions = verdict.compare(selection, chosen), _predictions(selection, chosen)
+    rows, found = (Counter(each.label for each in own) for own in (predictions, [p for p in predictions if p.correct]))
     return QuestionFit(
-        training_rows=len(winner.candidate.fitted.logits),
-        held_rows=held,
-        chosen=winner.candidate.name,
+        verdict=verdict.in_words(selection, chosen, comparison, winner.certificates, labelled_by),
+        comparison=comparison,
+        accepted_share=verdict.accepted_share(winner.certificates),
+        labels_to_certify=None if winner.certificates else verdict.labels_to_certify(selection, chosen),
+        recall={key: Recall(rows=rows[key], found=found[key]) for key in outcomes(selection.question) if rows[key]},
+        training_rows=len(selection.training(chosen.rows_learnt)),
+        held_rows=len(selection.held(chosen.rows)),
+        chosen=chosen.name,
         catch_all=_catch_all(selection, winner),
         labelled_by=labelled_by,
         candidates=candidates,
         certificates=list(winner.certificates),
-        predictions=_predictions(selection, winner.candidate),
+        predictions=predictions,
     )
 
 
 def question_notes(selection: ModelSelection, winner: Winner) -> list[str]:
     notes, keys = [], outcomes(selection.question)
-    examples = Counter(selection.labels(winner.candidate.rows).outcomes.tolist())
+    examples = Counter(selection.labels(winner.candidate.rows_learnt).outcomes.tolist())
     if isinstance(selection.question, Choice) and (bare := [key for i, key in enumerate(keys) if not examples[i]]):
         notes.append(f"{selection.key!r} has no examples of {quote(bare)}, so only their names speak for them.")
     if (catch_all := _catch_all(selection, winner)) is not None:
@@ -65,11 +70,12 @@ def question_notes(selection: ModelSelection, winner: Winner) -> list[str]:
             f"{selection.key!r} answers {quote(catch_all)} to text that is unlike all its rows. "
             f"To turn that off, give --catch-all {selection.key}= with no option."
         )
-    if better := [
-        each for each in selection.all_candidates if each.beats(winner.candidate) and not selection.can_certify(each)
+    wanted = selection.leader().members if selection.split.held else ()
+    if short := [
+        each.name for each in wanted if each not in winner.candidate.members and not selection.can_certify(each.rows)
     ]:
         notes.append(
-            f"For {selection.key!r}, {better[0].name} did better, but reached too few held-out rows to certify. "
+            f"For {selection.key!r}, {short[0]} would help, but reached too few held-out rows to certify. "
             "A larger budget would let it."
         )
     return notes
@@ -86,12 +92,13 @@ def time_notes(search: Search, selections: Sequence[ModelSelection], rows_used: 
     """What more time might buy, and a budget with which the same command would get there."""
     notes, seconds = [], 0.0
     for title, needed in search.unfinished.items():
-        hopeful = [each.key for each in selections if title in each.candidates and title not in each.dropped]
+        hopeful = [each.key for each in selections if title in each.members and title not in each.dropped]
         if hopeful:
             notes.append(f"{title} ran out of time, and could still do better for {_listed(hopeful)}.")
             seconds += needed
-        elif not any(title in each.candidates for each in selections):
+        elif not any(title in each.members for each in selections):
             notes.append(f"{title} was not tried, for lack of time.")
+            seconds += needed
     if rows_used < (rows := len(selections[0].dataset.rows)):
         notes.append(f"Only {rows_used} of the {rows} rows were used.")
     if notes:
@@ -148,10 +155,10 @@ def _catch_all(selection: ModelSelection, winner: Winner) -> str | None:
     return outcomes(selection.question)[guard.catch_all] if guard and guard.catch_all is not None else None
 
 
-def _worth_showing(group: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
-    """Each depth alone, and of their combinations only the best."""
-    combined = min((each for each in group if len(each.names) > 1), key=lambda each: each.losses.sum(), default=None)
-    return [each for each in group if len(each.names) == 1 or each in (combined, chosen)]
+def _worth_showing(selection: ModelSelection, chosen: Candidate) -> list[Candidate]:
+    """No fit, each source alone, and the chosen pool."""
+    alone = [selection.no_fit(), *(selection.pool([member]) for member in selection.members.values())]
+    return list({each.name: each for each in (*alone, chosen) if each}.values())
 
 
 def _predictions(selection: ModelSelection, candidate: Candidate) -> list[Prediction]:

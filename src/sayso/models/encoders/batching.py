@@ -3,17 +3,21 @@
 from collections.abc import Iterable, Sequence, Sized
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from sayso.config import Settings
 from sayso.errors import BackendError, first_line
 from sayso.models.checkpoints import loading, model_folder
-from sayso.models.encoders.specs import EmbedderFeatures, FeatureSpec, Vector, WordFeatures
+from sayso.models.encoders.specs import EmbedderFeatures, FeatureSpec, PinnedModel, TunedFeatures, Vector, WordFeatures
 from sayso.util.tasks import Task, fail, finish, working_for
 from sayso.util.threads import WorkerThread
 
+if TYPE_CHECKING:
+    from sayso.models.local.pytorch.embedder import Embedder
+    from sayso.models.local.pytorch.tuning import Tuner
+
 # Small enough that a new or a cancelled request is soon noticed.
-_BATCH_TOKENS = {"words": 16_384, "embedder": 4096, "hidden": 512}
+_BATCH_TOKENS = {"words": 16_384, "embedder": 4096, "tuned": 4096, "hidden": 512}
 # Enough for the batches of an embedder to hold texts of like length.
 TEXTS_IN_FLIGHT = 256
 
@@ -31,18 +35,36 @@ def open_encoder(spec: FeatureSpec, settings: Settings) -> Encoder:
         from sayso.models.encoders.words import WordCounter
 
         return WordCounter(settings.max_prompt_tokens)
-    folder = model_folder(spec.model.name, spec.model.revision)
-    # torch takes seconds to import, and a head on words alone never needs it.
-    with loading(spec.model.name):
-        from sayso.models.local.pytorch.devices import pick_device
-        from sayso.models.local.pytorch.embedder import Embedder
-        from sayso.models.local.pytorch.hidden import HiddenStates
-
     if isinstance(spec, EmbedderFeatures):
-        device = pick_device(settings.device)
-        return Embedder(spec.model.name, device, settings.max_prompt_tokens, spec.model.revision, spec.as_published)
+        return _open_embedder(spec.model, settings, spec.as_published)
+    folder = model_folder(spec.model.name, spec.model.revision)
+    with loading(spec.model.name):
+        from sayso.models.local.pytorch.hidden import HiddenStates
+        from sayso.models.local.pytorch.tuning import TunedEmbedder
+
+    if isinstance(spec, TunedFeatures):
+        embedder = _open_embedder(spec.model, settings)
+        with loading(spec.model.name):
+            return TunedEmbedder(embedder, spec.split, spec.changes)
     own = settings.model_copy(update={"model": spec.model.name, "precision": spec.precision})
     return HiddenStates(folder, own, spec.depths, spec.instruction, spec.before_state, spec.prefill)
+
+
+def open_tuner(spec: TunedFeatures, settings: Settings) -> Tuner:
+    embedder = _open_embedder(spec.model, settings)
+    with loading(spec.model.name):
+        from sayso.models.local.pytorch.tuning import Tuner
+
+        return Tuner(embedder, spec.split)
+
+
+def _open_embedder(model: PinnedModel, settings: Settings, as_published: bool = True) -> Embedder:
+    # torch takes seconds to import, and a head on words alone never needs it.
+    with loading(model.name):
+        from sayso.models.local.pytorch.devices import pick_device
+        from sayso.models.local.pytorch.embedder import Embedder
+
+    return Embedder(model.name, pick_device(settings.device), settings.max_prompt_tokens, model.revision, as_published)
 
 
 @dataclass

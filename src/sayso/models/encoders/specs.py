@@ -1,14 +1,17 @@
 """The passes over a text that give a head its features. A fitted folder stores these descriptions."""
 
 import hashlib
+import json
 import unicodedata
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
 from sayso.config import Precision
+from sayso.core.content import as_text
 from sayso.core.states import State, state_text
 from sayso.errors import InvalidRequestError
 from sayso.models.checkpoints import model_folder, pinned_name, weights_digest
@@ -18,6 +21,22 @@ class Stored(BaseModel):
     """Part of the fitted folder's format."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+def _load_tensor(value: Any, info: ValidationInfo) -> Any:
+    return value if info.context is None else info.context[value]
+
+
+def _save_tensor(array: NDArray[Any], info: SerializationInfo[dict[str, NDArray[Any]] | None]) -> str:
+    # Named by content, so that what several heads share is stored once.
+    name = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:16]
+    if info.context is not None:
+        info.context[name] = np.ascontiguousarray(array)
+    return name
+
+
+StoredArray = Annotated[NDArray[Any], PlainValidator(_load_tensor), PlainSerializer(_save_tensor)]
+"""In JSON it is the name of a tensor. The tensors, by name, are the `context` of validating and of dumping."""
 
 
 class PinnedModel(Stored):
@@ -48,6 +67,39 @@ class EmbedderFeatures(Stored):
     as_published: bool = True
 
 
+class TunedFeatures(Stored):
+    """An embedder after fine-tuning, which added the `changes` to its weights of those names. `digest` is theirs.
+
+    `pair` has the keys or the positions of a state's two texts, if it reads them apart and compares them.
+    """
+
+    kind: Literal["tuned"] = "tuned"
+    model: PinnedModel
+    pair: tuple[str, str] | tuple[int, int] | None = None
+    digest: str = ""
+    changes: dict[str, StoredArray] = Field(default_factory=dict, repr=False)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TunedFeatures) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        """A spec is looked up for every state, and its megabytes of weights are too slow to compare."""
+        return self.model, self.pair, self.digest
+
+    def split(self, text: str) -> list[str]:
+        """From a state's `feature_text`. If a pair is expected, anything else counts as the first text of one."""
+        if self.pair is None:
+            return [text]
+        with suppress(ValueError, LookupError, TypeError, RecursionError):
+            state: Any = json.loads(text)
+            if isinstance(state, dict | list):
+                return [as_text(state[key]) for key in self.pair]  # type: ignore[index]
+        return [text, ""]
+
+
 class HiddenFeatures(Stored):
     """For each depth, the mean over the state's tokens and then the last token. The wording is kept whole."""
 
@@ -66,7 +118,7 @@ class HiddenFeatures(Stored):
         return {depth: slices[2 * index : 2 * index + 2] for index, depth in enumerate(self.depths)}
 
 
-FeatureSpec = Annotated[WordFeatures | EmbedderFeatures | HiddenFeatures, Field(discriminator="kind")]
+FeatureSpec = Annotated[WordFeatures | EmbedderFeatures | TunedFeatures | HiddenFeatures, Field(discriminator="kind")]
 Vector = NDArray[Any]
 """Flat, of float32; or for words, of `SPARSE_ENTRY`."""
 SPARSE_ENTRY = np.dtype([("column", np.int32), ("value", np.float32)])

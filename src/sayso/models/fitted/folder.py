@@ -17,9 +17,9 @@ from sayso.config import Api, Method, Precision, PromptName, ReasoningConfig
 from sayso.core.questions import Question, outcomes, parse_questions
 from sayso.errors import InvalidRequestError, first_line, quote
 from sayso.lm.model import EarlierRelease
-from sayso.models.encoders.specs import Stored
+from sayso.models.encoders.specs import Stored, StoredArray
 from sayso.models.fitted import format_1
-from sayso.models.fitted.heads import Array, Head, StoredArray
+from sayso.models.fitted.heads import Array, Head
 from sayso.util.files import atomic_write, digest
 
 FORMAT: Final = 2

@@ -3,18 +3,17 @@
 Each class is also the form in which it is stored.
 """
 
-import hashlib
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Final, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
+from pydantic import Field
 
 from sayso.core.scoring import Decision, softmax
 from sayso.lm.readouts.shortlist import SIMILARITY_SCALE
-from sayso.models.encoders.specs import SPARSE_ENTRY, FeatureSpec, Stored, Vector
+from sayso.models.encoders.specs import SPARSE_ENTRY, FeatureSpec, Stored, StoredArray, Vector
 
 Array = NDArray[Any]
 
@@ -28,21 +27,6 @@ _LEAST_PROBABILITY = 1e-12
 _FADE = 0.015
 # Not "none", "general" or "unknown", nor a description: they as often mean "harmless", which strange text is not.
 _ANYTHING_ELSE = re.compile(r"others?|misc(ellaneous)?|(some|any|every)thing else|out of scope|oos|off topic|fallback")
-
-
-def _load_tensor(value: Any, info: ValidationInfo) -> Any:
-    return value if info.context is None else info.context[value]
-
-
-def _save_tensor(array: Array, info: SerializationInfo[dict[str, Array]]) -> str:
-    # Named by content, so that what several heads share is stored once.
-    name = hashlib.sha256(f"{array.dtype}{array.shape}".encode() + array.tobytes()).hexdigest()[:16]
-    info.context[name] = np.ascontiguousarray(array)
-    return name
-
-
-StoredArray = Annotated[Array, PlainValidator(_load_tensor), PlainSerializer(_save_tensor)]
-"""In JSON it is the name of a tensor. The tensors, by name, are the `context` of validating and of dumping."""
 
 
 class LinearPredictor(Stored):

@@ -41,7 +41,7 @@ class Embedder:
         if device.type == "cpu":
             swap_linears(model, ShortInputLinear)
         with loading(name), fitting_in_memory(), taking_turns():
-            self._model = model.to(device).eval()
+            self.model = model.to(device).eval()
         self._tokenizer.padding_side = "right"
         keep_freed_memory()
         release_helper_threads()
@@ -72,12 +72,12 @@ class Embedder:
     def compute(self, prepared: Sequence[Windows]) -> list[NDArray[Any]]:
         """For each text, the mean of its windows, at unit length."""
         vectors = self._embed([window for text in prepared for window in text.ids])
-        return list(_group_means(vectors, [len(text.ids) for text in prepared]).numpy())
+        return list(group_means(vectors, [len(text.ids) for text in prepared]).numpy())
 
     def _embed_candidates(self, candidates: Sequence[Sequence[str]]) -> Tensor:
         prefix = self._pooling.document_prefix
         vectors = self._embed([self._windows(text, prefix)[0] for texts in candidates for text in texts])
-        return _group_means(vectors, list(map(len, candidates)))
+        return group_means(vectors, list(map(len, candidates)))
 
     def _windows(self, text: str, prefix: str) -> list[list[int]]:
         stop_if_cancelled()
@@ -99,18 +99,21 @@ class Embedder:
 
     @computing()
     def _embed(self, windows: Sequence[list[int]]) -> Tensor:
-        """Windows of like length run together, so that little is spent on padding."""
+        return self.pooled(windows)
+
+    def pooled(self, windows: Sequence[list[int]]) -> Tensor:
+        """With gradients, if they are on. Windows of like length run together, so that little is spent on padding."""
         waiting = sorted(range(len(windows)), key=lambda index: -len(windows[index]))
-        pooled = torch.empty(len(windows), self._model.config.hidden_size)
+        pooled = torch.empty(len(windows), self.model.config.hidden_size)
         start = 0
         while start < len(waiting):
             stop_if_cancelled()
             length = len(windows[waiting[start]])
-            batch = waiting[start : start + max(1, _BATCH_TOKENS[self._model.device.type] // length)]
+            batch = waiting[start : start + max(1, _BATCH_TOKENS[self.model.device.type] // length)]
             batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]
             inputs = self._tokenizer.pad({"input_ids": [windows[index] for index in batch]}, return_tensors="pt")
-            hidden = self._model(**inputs.to(self._model.device)).last_hidden_state
-            pooled[batch] = self._pooling.pool(hidden, inputs["attention_mask"]).cpu()
+            hidden = self.model(**inputs.to(self.model.device)).last_hidden_state
+            pooled[batch] = self._pooling.pool(hidden, inputs["attention_mask"]).float().cpu()
             start += len(batch)
         return normalize(self._pooling.dense(pooled))
 
@@ -125,5 +128,5 @@ class Windows:
         return sum(map(len, self.ids)) - _WINDOW_OVERLAP * (len(self.ids) - 1)
 
 
-def _group_means(vectors: Tensor, sizes: list[int]) -> Tensor:
+def group_means(vectors: Tensor, sizes: list[int]) -> Tensor:
     return normalize(torch.stack([group.mean(dim=0) for group in vectors.split(sizes)]))
