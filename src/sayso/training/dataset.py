@@ -17,6 +17,8 @@ from sayso.models.encoders.specs import duplicate_key, feature_text
 from sayso.models.fitted.heads import Array
 
 LEAST_TRAINING_ROWS = 4
+FEW_ROWS = 100
+"""With fewer labels than this, a comparison of two candidates is mostly noise."""
 _NO_LABEL = -1
 _LEAST_TRAINING_ROWS_WHEN_CERTIFYING = 20
 _SHARE_HELD = 0.3

@@ -18,7 +18,7 @@ from sayso.models.fitted.heads import (
     ReadoutPredictor,
     log_probabilities,
 )
-from sayso.training.dataset import Labels
+from sayso.training.dataset import FEW_ROWS, Labels
 from sayso.training.stacking import OutOfFold, best_loss_when_scaled
 
 # For features scaled to a total variance of 1. The search starts in the middle.
@@ -41,7 +41,7 @@ class ClassPrior(Learner):
         logits = np.empty((len(labels.outcomes), labels.count))
         for train, test in labels.splits():
             logits[test] = logs(labels.outcomes[train])
-        return OutOfFold(logits, Ensemble(bias=logs(labels.outcomes)))
+        return OutOfFold(logits, Ensemble(bias=logs(labels.outcomes)), usual_weight=0.3)
 
 
 class ReadoutLearner(Learner):
@@ -63,7 +63,7 @@ class NameSimilarity(Learner):
         weights = SIMILARITY_SCALE * name_directions(self.names).T
         member = LinearPredictor(input=self.spec, columns=np.arange(len(weights)), weights=weights)
         predictor = Ensemble(members=(member,), bias=np.zeros(labels.count))
-        return OutOfFold(np.stack(vectors) @ weights, predictor)
+        return OutOfFold(np.stack(vectors) @ weights, predictor, usual_weight=0.25)
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,17 @@ class LinearLearner(Learner):
     def fit(self, vectors: Sequence[Vector], labels: Labels) -> OutOfFold:
         features = _standardise([*vectors, *self.names], self.block)
         low, middle, high = _STRENGTHS
+        if len(labels.outcomes) < FEW_ROWS:
+            # A choice would be noise, and would change the scale of the logits, which the stack's priors rely on.
+            return self._cross_validate(features, labels, high)
         tried = [self._cross_validate(features, labels, strength) for strength in (middle, high)]
-        if tried[0][0] < tried[1][0]:
+        losses = [best_loss_when_scaled(each.logits, labels.outcomes) for each in tried]
+        if losses[0] < losses[1]:
             tried.append(self._cross_validate(features, labels, low))
-        return min(tried, key=lambda trial: trial[0])[1]
+            losses.append(best_loss_when_scaled(tried[-1].logits, labels.outcomes))
+        return tried[np.argmin(losses)]
 
-    def _cross_validate(self, features: _Standardised, labels: Labels, strength: float) -> tuple[float, OutOfFold]:
+    def _cross_validate(self, features: _Standardised, labels: Labels, strength: float) -> OutOfFold:
         rows = len(labels.outcomes)
         targets = np.concatenate([labels.outcomes, np.arange(len(self.names))])
         logits, models = np.empty((rows, labels.count)), []
@@ -98,7 +103,7 @@ class LinearLearner(Learner):
         bias = np.mean([bias for _, bias in models], axis=0) - features.centre @ weights
         member = LinearPredictor(input=self.spec, columns=features.columns, weights=weights)
         predictor = Ensemble(members=(member,) if len(features.columns) else (), bias=bias)
-        return best_loss_when_scaled(logits, labels.outcomes), OutOfFold(logits, predictor)
+        return OutOfFold(logits, predictor)
 
 
 def name_directions(names: Sequence[Vector]) -> Array:

@@ -12,14 +12,12 @@ from sayso.data.labelled import TooFewLabelsError
 from sayso.errors import quote
 from sayso.models.fitted.heads import READOUT, Array, Cascade, Head
 from sayso.training.bounds import Bounds
-from sayso.training.dataset import LEAST_TRAINING_ROWS, Dataset, DistinctRow, Labels
+from sayso.training.dataset import FEW_ROWS, LEAST_TRAINING_ROWS, Dataset, DistinctRow, Labels
 from sayso.training.learners import ClassPrior
 from sayso.training.proofs import Predicted, risk_of, rows_needed
 from sayso.training.stacking import OutOfFold, Part, stack
 
 NO_FIT = "no fit"
-FEW_ROWS = 100
-"""With fewer labels than this, a comparison of two candidates is mostly noise."""
 # With fewer ordinary rows than this, the rows picked for being hard count in the scores too.
 LEAST_ORDINARY_ROWS = 30
 
@@ -32,6 +30,9 @@ _PERFECT = 0.01
 _LEAST_ROWS_TO_BE_PERFECT = 150
 # Of an even split of the rows. An answer that is rarer still gains no more weight in the loss.
 _LEAST_SHARE = 0.05
+# The priors of the parts' weights: two standard deviations, and a mean.
+_FIRM, _LOOSE = 0.3, 0.5
+_BESIDE_THE_READOUT = 0.35
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,7 @@ class ModelSelection:
     def pool(self, members: Collection[Member]) -> Candidate:
         if (key := frozenset(members)) not in self._pools:
             members = _by_price(members)
-            fitted = self._stacked(members)
+            fitted = stack(self._parts(members), self.outcomes, self.counted)
             # One that got no weight is not in the predictor.
             used = [each for each in members if {*each.parts[-1].predictor.inputs} & {*fitted.predictor.inputs}]
             used = used or members[:1]
@@ -200,24 +201,29 @@ class ModelSelection:
             return True
         return self.pool([*others, member]).beats(without, price)
 
-    def _stacked(self, members: Sequence[Member]) -> OutOfFold:
-        """Members that have read fewer rows join later, so that the others' weights are set on all of theirs."""
+    def _parts(self, members: Sequence[Member]) -> list[Part]:
+        """With few rows, the pool starts as the readout, and leans a little to what the other members have learnt."""
+        readout = [each.parts[0] for each in members if each.name == READOUT]
         learnt = [each for each in members if each.name != READOUT]
-        if len(learnt) < len(members):
-            readout = next(each for each in members if each.name == READOUT)
-            parts = _around_the_readout(readout.parts[0], learnt and self.pool(learnt).fitted)
-        elif len(further := [each for each in members if each.rows > min(m.rows for m in members)]):
-            behind = [part for each in members if each not in further for part in each.parts]
-            parts = [Part(self.pool(further).fitted, 1.0), *(Part(part, 0.0) for part in behind)]
-        else:
-            own = [part for each in members for part in each.parts]
-            parts = [Part(part, 1 / len(own)) for part in own]
-            parts.append(Part(ClassPrior().fit([], self.labels(members[0].rows)), 1 / len(own)))
-        return stack(parts, self.outcomes, self.counted, 2.0)
+        if readout and (self.has_few_rows or not learnt):
+            return [Part(readout[0], 1.0, _FIRM), *_sharing(learnt, _BESIDE_THE_READOUT, _FIRM)]
+        if readout:
+            return [Part(readout[0], 0.5, _FIRM), Part(self.pool(learnt).fitted, 0.7, _FIRM)]
+        rows = min(each.rows for each in members)
+        # A member that has read only a sample joins later, so that the others' weights are set on all their rows.
+        if further := [each for each in members if each.rows > rows]:
+            behind = [each for each in members if each not in further]
+            return [Part(self.pool(further).fitted, 1.0, _FIRM), *_sharing(behind, 0.0, None)]
+        deviation = _LOOSE if self.has_few_rows else None
+        class_prior = ClassPrior().fit([], self.labels(rows))
+        return [*_sharing(members, 1.0, deviation), Part(class_prior, class_prior.usual_weight, deviation)]
 
 
-def _around_the_readout(readout, learnt):
-    return [Part(readout, 1.0, 0.3)] + ([Part(learnt, 0.3, 0.3)] if learnt else [])
+def _sharing(members: Sequence[Member], scale: float, deviation: float | None) -> list[Part]:
+    """Parts mostly say the same thing, so together they count for no more than two of them."""
+    parts = [part for member in members for part in member.parts]
+    crowding = max(1.0, sum(part.usual_weight for part in parts) / 2)
+    return [Part(part, scale * part.usual_weight / crowding, deviation) for part in parts]
 
 
 def _by_price(members: Collection[Member]) -> list[Member]:

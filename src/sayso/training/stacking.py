@@ -14,16 +14,20 @@ _FOLDS = 5
 # A handful of weights and the biases need no more rows than this.
 _MOST_ROWS = 2000
 _LEAST_WEIGHT = 1e-3
-# In logits: how far a part's weight is expected to move the answers, where nothing better is known.
+# In logits: how far a weight, or the biases, are expected to move the answers where nothing better is known.
 _USUAL_DEVIATION = 2.0
 
 
 @dataclass(frozen=True)
 class OutOfFold:
-    """A predictor, and for each row that it was fitted to, the logits of a copy that had not seen that row."""
+    """A predictor, and for each row that it was fitted to, the logits of a copy that had not seen that row.
+
+    `usual_weight` is what such logits tend to be worth in a stack, beside a linear head's.
+    """
 
     logits: Array
     predictor: Ensemble
+    usual_weight: float = 1.0
 
 
 class Part(NamedTuple):
@@ -34,7 +38,7 @@ class Part(NamedTuple):
     deviation: float | None = None
 
 
-def stack(parts: Sequence[Part], outcomes: Array, counted: Array, bias_deviation: float) -> OutOfFold:
+def stack(parts: Sequence[Part], outcomes: Array, counted: Array) -> OutOfFold:
     """On the rows that all the parts cover. Only `counted` rows set the weights, and no row sets its own."""
     rows = min(len(part.fitted.logits) for part in parts)
     logits = np.stack([part.fitted.logits[:rows] for part in parts])
@@ -43,7 +47,7 @@ def stack(parts: Sequence[Part], outcomes: Array, counted: Array, bias_deviation
     deviations = np.array([part.deviation or _USUAL_DEVIATION / own for part, own in zip(parts, spreads, strict=True)])
 
     def fit(rows: Array) -> tuple[Array, Array]:
-        return _fit(logits[:, rows], outcomes[rows], means, deviations, bias_deviation)
+        return _fit(logits[:, rows], outcomes[rows], means, deviations)
 
     used = np.flatnonzero(counted[:rows])[:_MOST_ROWS]
     stacked, folds = np.empty((rows, answers)), np.arange(rows) % _FOLDS
@@ -57,7 +61,7 @@ def best_loss_when_scaled(logits: Array, outcomes: Array) -> float:
     """A model that is only timid, or only overconfident, loses nothing by it: stacking will correct that."""
     logits, outcomes = logits[:_MOST_ROWS], outcomes[:_MOST_ROWS]
     deviations = _USUAL_DEVIATION / _spreads(logits[None])
-    weights, bias = _fit(logits[None], outcomes, np.ones(1), deviations, _USUAL_DEVIATION)
+    weights, bias = _fit(logits[None], outcomes, np.ones(1), deviations)
     return -float(log_softmax(weights[0] * logits + bias, axis=1)[np.arange(len(outcomes)), outcomes].mean())
 
 
@@ -66,7 +70,7 @@ def _spreads(logits: Array) -> Array:
     return spreads
 
 
-def _fit(logits: Array, outcomes: Array, means: Array, deviations: Array, bias_deviation: float) -> tuple[Array, Array]:
+def _fit(logits: Array, outcomes: Array, means: Array, deviations: Array) -> tuple[Array, Array]:
     parts, rows, answers = logits.shape
     if not rows:
         return means, np.zeros(answers)
@@ -75,7 +79,7 @@ def _fit(logits: Array, outcomes: Array, means: Array, deviations: Array, bias_d
     flat = ((logits - logits.mean(axis=2, keepdims=True)) / spreads[:, None, None]).reshape(parts, -1)
     start, truth = np.concatenate([means * spreads, np.zeros(answers)]), np.eye(answers)[outcomes]
     # The more answers there are, the fewer rows each has to set its bias.
-    stiffness = np.concatenate([(deviations * spreads) ** -2, np.full(answers, answers / bias_deviation**2)])
+    stiffness = np.concatenate([(deviations * spreads) ** -2, np.full(answers, answers / _USUAL_DEVIATION**2)])
 
     def loss(values: Array) -> tuple[float, Array]:
         logs = log_softmax((values[:parts] @ flat).reshape(rows, answers) + values[parts:], axis=1)
