@@ -9,15 +9,18 @@ import numpy as np
 import pytest
 
 from sayso import InvalidRequestError, Noul, SystemOneClient, evaluate, fit
+from sayso.core.states import State
+from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel
 from sayso.models.fitted.folder import read_folder
-from sayso.models.fitted.heads import Ensemble, ReadoutPredictor
+from sayso.models.fitted.heads import Ensemble, LinearPredictor
 from sayso.models.local.pytorch.embedder import Embedder
 from sayso.models.local.pytorch.hidden import HiddenStates
 from sayso.training import search
-from sayso.training.dataset import Dataset
-from sayso.training.learners import OutOfFold
-from sayso.training.selection import Candidate, ModelSelection
+from sayso.training.dataset import Dataset, DistinctRow
+from sayso.training.selection import Member, ModelSelection, Price
 from sayso.training.sources import SMALL_EMBEDDER, Source
+from sayso.training.stacking import OutOfFold
+from tests.support.keywords import TICKET_KEYWORDS, Keywords
 from tests.support.tickets import MONEY, MOOD, QUESTIONS, TEAM, tickets
 
 MONEY_WORDS = """cash salary wages debt loan tax fee coin dollar euro budget profit credit income bank wallet rent
@@ -45,26 +48,32 @@ def test_the_cheapest_good_candidate_wins_and_costly_ones_are_spared(folder, tin
     assert measured.calibration_error < 0.05
 
 
-def test_a_costly_candidate_is_dropped_on_a_sample(folder, tiny):
-    rows, noise = tickets(400), random.Random(0)
+def test_the_language_model_is_dropped_on_a_sample_once_a_cheaper_source_matches_it(folder):
+    rows, noise, model = tickets(400), random.Random(0), Keywords(TICKET_KEYWORDS)
     for row in rows:
         row["labels"]["money"] ^= noise.random() < 0.1
-    result = fit(rows, {"money": MONEY}, folder, model=tiny, features=["words", "readout"]).questions["money"]
-    assert result.chosen == "words"
-    assert [each.dropped and each.rows < 100 for each in result.candidates if "readout" in each.name] == [True, True]
+    result = fit(rows, {"money": MONEY}, folder, model=model, features=["words", "readout"], report=False)
+    question = result.questions["money"]
+    assert (question.chosen, question.comparison.rows) == ("words", len(model.asked))
+    assert [each.dropped and each.rows < 100 for each in question.candidates if each.name == "readout"] == [True]
 
 
-def test_a_cheap_candidate_does_not_win_by_having_been_tried_on_few_rows():
-    losses = np.random.default_rng(0).random((2, 1000)) / 2
-    selection = ModelSelection("q", Dataset([], {"q": Noul()}, {"q": 0}))
-    readout, constant = (
-        OutOfFold(None, Ensemble(members=members, bias=None)) for members in [[ReadoutPredictor()], []]
-    )
-    costly = Candidate(("costly",), readout, 1000, losses[0])
-    sampled = Candidate(("sampled",), constant, 30, losses[0, :30] + losses[1, :30] - losses[1, :30].mean())
-    selection.candidates = {"sampled": [sampled], "costly": [costly]}
-    assert not costly.beats(sampled)
-    assert selection.choose(lambda head: len(head.inputs)) is costly
+def test_a_source_that_has_read_only_a_sample_does_not_displace_one_that_has_read_every_row():
+    rows = [DistinctRow("", State(""), "", {"q": str(n % 2 == 0).lower()}, False) for n in range(1000)]
+    selection = ModelSelection("q", Dataset(rows, {"q": Noul()}, {"q": 0}))
+
+    def member(name, rows, price):
+        noise = np.random.default_rng(rows).normal(size=(rows, 2))
+        head = LinearPredictor(input=embedder_spec(name), columns=np.arange(1), weights=np.ones((1, 2)))
+        logits = 2 * np.eye(2)[selection.outcomes[:rows]] + noise
+        return Member(name, [OutOfFold(logits, Ensemble(members=(head,), bias=np.zeros(2)))], rows, price)
+
+    selection.members = {"sampled": member("sampled", 30, Price(0.01)), "whole": member("whole", 1000, Price(0.02))}
+    assert "whole" in selection.leader().names
+
+
+def embedder_spec(name):
+    return EmbedderFeatures(model=PinnedModel(name=name, revision=None, digest=""))
 
 
 def test_probabilities_are_calibrated_on_noisy_labels(folder):
@@ -125,7 +134,7 @@ def test_an_interrupted_fit_resumes(folder, tiny, monkeypatch):
 
 
 def test_a_spent_budget_still_gives_a_fit_and_says_what_was_left(folder, tiny):
-    result = fit(tickets(30), {"team": TEAM}, folder, model=tiny, budget=1e-3)
+    result = fit(tickets(120), {"team": TEAM}, folder, model=tiny, budget=1e-3)
     assert result.questions["team"].chosen == "words"
     assert "readout was not tried, for lack of time." in result.notes
 
@@ -258,6 +267,7 @@ def test_a_bound_on_one_answer_accepts_only_that_answer(folder):
         (tickets(3), {}, "nothing to fit: 'team' has 3 labelled rows"),
         ([row | {"labels": {"team": "billing"}} for row in tickets(9)], {}, "'billing' on every row"),
         ([*tickets(3), {"state": "word " * 99, "labels": {"team": "billing"}}], {"max_prompt_tokens": 50}, "row 4: "),
+        (tickets(9), {"model_labelled": tickets(9, seed=1)}, "model_labelled: only a tuned encoder"),
         (tickets(9), {"budget": 0}, "budget: got 0"),
         (tickets(9), {"features": ["embeder"]}, "features: got 'embeder'. Did you mean 'embedder'"),
     ],
@@ -275,9 +285,11 @@ def test_the_command_prints_the_comparison_and_reports_text_as_text(sayso, tmp_p
     (tmp_path / "q.json").write_text(json.dumps({key: TEAM}))
     command = ("fit", "rows.jsonl", "-q", "q.json", "-o", "out", "--features", "words", "--budget", "1m")
     status, out, _ = sayso(*command)
-    assert (status, key in out, "chosen" in out) == (0, True, True)
+    assert (status, out.startswith(f"{key}: It is right on"), "chosen" in out) == (0, True, True)
+    assert out.index("Next: ") < out.index("Brier") < out.index("Recall: ")
     report = (tmp_path / "out" / "report.html").read_text()
     assert "&lt;img src=x&gt;" in report
+    assert report.index("It is right on") < report.index("<table")
     assert not any(row["state"] in report for row in rows)
     assert json.loads(sayso(*command, "--json")[1])["questions"][key]["chosen"] == "words"
     for flag, value in [("--max-error", "five"), ("--budget", "soon")]:

@@ -61,7 +61,7 @@ def label_command(
         int | None, Option(metavar="N", help=f"The rows that the model labels for the head. Default: {DEFAULT_SAMPLE}.")
     ] = None,
     features: Annotated[
-        list[FeatureChoice] | None, Option(help="What the head may use. Default: words and embedder.")
+        list[FeatureChoice] | None, Option(help="What the head may use. Default: words, embedder and tuned.")
     ] = None,
     budget: Annotated[str | None, Option(metavar="TIME", help="How long to search for the head.")] = None,
     ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto.")] = None,

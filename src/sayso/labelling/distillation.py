@@ -1,10 +1,11 @@
 """A fast head stands in for the language model, on the rows where it agrees with it at a certified rate."""
 
+import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
 
@@ -15,11 +16,19 @@ from sayso.config import Options, Settings
 from sayso.core.questions import outcomes
 from sayso.core.scoring import most_probable
 from sayso.data.labelled import TooFewLabelsError
-from sayso.labelling.backlog import Backlog, answer_states
+from sayso.labelling.backlog import Backlog, DistinctState, answer_states
 from sayso.labelling.options import Distillation
 from sayso.util.files import digest
 
+if TYPE_CHECKING:
+    from sayso.training.results import FitResult
+
 HEAD = "fitted head"
+
+# A second fit takes minutes, which only a large table and a head that leaves many rows can repay.
+_SAMPLES_IN_A_LARGE_TABLE = 4
+_ENOUGH_ACCEPTED = 0.93
+_SAMPLES_SEARCHED, _SAMPLES_ADDED = 10, 2
 
 _NO_HEAD = "So every row is left to the model. A larger sample or a lower rate of agreement may give a head."
 
@@ -53,7 +62,7 @@ class Distiller:
             answer_states(teacher, "model", backlog.where(teacher.lacks))
             return
         if not self.open_head(offline=False):
-            answer_states(teacher, "model, on the sample", [each for each in self._sample if teacher.lacks(each.key)])
+            answer_states(teacher, "model, on the sample", self._unanswered(self._sample))
             self._fit()
             self.open_head(offline=False)
         if student := self._student:
@@ -87,37 +96,87 @@ class Distiller:
         self._student_client.close()
 
     def _fit(self) -> None:
-        from sayso.training.fit import fit  # scikit-learn is slow to import.
-
-        started = time.perf_counter()
         self._folder.parent.mkdir(mode=0o700, exist_ok=True)
         try:
-            result = fit(
-                self._labelled(),
-                self._questions,
-                self._folder,
-                max_error=round(1 - self._plan.agreement, 10),
-                together=True,
-                budget=self._plan.budget,
-                features=self._plan.features,
-                store=self._runner.store.path,
-                on_progress=self._runner.on_progress,
-                **self._options,
-            )
+            result = self._fit_into(self._folder, [])
         except TooFewLabelsError as error:
             self.notes = [f"The sample gave {error.problem}", _NO_HEAD]
             return
-        notes, is_certified = [], True
-        for key in self._questions:
-            certificate = result.questions[key].certificates[0] if key in result.questions else None
-            summary = certificate.summary if certificate else "The sample got only one answer, so it has no head."
-            notes.append(f"{key}: {summary}")
-            is_certified &= certificate is not None and certificate.threshold is not None
-        self._runner.store.put({self._key: to_json([notes, is_certified])})
-        self._runner.stages.append(Stage(name="fit", states=result.rows, seconds=time.perf_counter() - started))
+        if self._may_gain_from_more(result):
+            result = self._fit_again(result)
+        notes = [
+            f"{key}: {result.questions[key].certificates[0].summary}"
+            if key in result.questions
+            else f"{key}: The sample got only one answer, so it has no head."
+            for key in self._questions
+        ]
+        self._runner.store.put({self._key: to_json([notes, self._accepted_share(result) > 0])})
 
-    def _labelled(self) -> Iterator[dict[str, Any]]:
-        for each in self._sample:
+    def _may_gain_from_more(self, result: FitResult) -> bool:
+        can_learn = "tuned" in self._plan.features and result.questions.keys() == self._questions.keys()
+        is_large = len(self._backlog) >= _SAMPLES_IN_A_LARGE_TABLE * self._plan.sample
+        return can_learn and is_large and self._accepted_share(result) < _ENOUGH_ACCEPTED
+
+    def _fit_again(self, first: FitResult) -> FitResult:
+        """Also on the rows that the first head is least sure of, which the model would have had to answer anyway.
+
+        Both fits count as tries on the same held rows, so either may be kept.
+        """
+        unsure = self._least_sure()
+        answer_states(self._teacher, "model, where the head is unsure", self._unanswered(unsure))
+        if not any(self._teacher.answers(each.key) for each in unsure):
+            return first
+        second = self._fit_into(trial := self._folder.with_suffix(".trial"), unsure)
+        if self._accepted_share(second) <= self._accepted_share(first):
+            shutil.rmtree(trial)
+            return first
+        shutil.rmtree(self._folder)
+        trial.rename(self._folder)
+        return second
+
+    def _least_sure(self) -> list[DistinctState]:
+        states = self._backlog.sample(_SAMPLES_SEARCHED * self._plan.sample)[len(self._sample) :]
+        with LazyClient(fitted=self._folder, device=self._options["device"]) as client:
+            student = Answerer(self._runner, client.question_set(None), client.settings)
+            answer_states(student, HEAD, [each for each in states if student.lacks(each.key)])
+        confidences = {
+            each: min(max(answer.probabilities) for answer in answers)
+            for each in states
+            if (answers := student.answers(each.key)) and not all(answer.accepted for answer in answers)
+        }
+        return sorted(confidences, key=confidences.__getitem__)[: _SAMPLES_ADDED * self._plan.sample]
+
+    def _fit_into(self, folder: Path, more: Sequence[DistinctState]) -> FitResult:
+        from sayso.training.fit import fit  # scikit-learn is slow to import.
+
+        started = time.perf_counter()
+        result = fit(
+            self._labelled(self._sample),
+            self._questions,
+            folder,
+            max_error=round(1 - self._plan.agreement, 10),
+            together=True,
+            budget=self._plan.budget,
+            features=self._plan.features,
+            model_labelled=self._labelled(more) if more else None,
+            store=self._runner.store.path,
+            on_progress=self._runner.on_progress,
+            **self._options,
+        )
+        stage = Stage(name="fit", states=result.rows + len(more), seconds=time.perf_counter() - started)
+        self._runner.stages.append(stage)
+        return result
+
+    def _accepted_share(self, result: FitResult) -> float:
+        """A row is accepted only if all its answers are."""
+        shares = {key: each.accepted_share for key, each in result.questions.items()}
+        return min(shares.get(key) or 0.0 for key in self._questions)
+
+    def _unanswered(self, states: Sequence[DistinctState]) -> list[DistinctState]:
+        return [each for each in states if self._teacher.lacks(each.key)]
+
+    def _labelled(self, states: Sequence[DistinctState]) -> Iterator[dict[str, Any]]:
+        for each in states:
             if answers := self._teacher.answers(each.key):
                 labels = {
                     key: outcomes(question)[most_probable(answer.probabilities)]

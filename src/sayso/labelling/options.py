@@ -41,7 +41,7 @@ class Distillation(CallerModel):
 
     agreement: float = Field(default=0.95, ge=0.5, le=0.9999)
     sample: int = Field(default=DEFAULT_SAMPLE, ge=20)
-    features: tuple[FeatureKind, ...] = Field(default=("words", "embedder"), min_length=1)
+    features: tuple[FeatureKind, ...] = Field(default=("words", "embedder", "tuned"), min_length=1)
     budget: float = Field(default=DEFAULT_BUDGET, gt=0, allow_inf_nan=False)
 
 

@@ -10,7 +10,7 @@ from sayso.lm.prompts.options import option_texts
 from sayso.models.encoders.specs import FeatureSpec, Vector
 from sayso.models.fitted.heads import READOUT, Array, Head, OutOfDistribution, RareClasses, means_anything_else
 from sayso.training.learners import name_directions
-from sayso.training.selection import Candidate, ModelSelection
+from sayso.training.selection import NO_FIT, Candidate, ModelSelection
 from sayso.training.sources import EncoderSource
 
 # Model-written, on subjects that have nothing in common. They show what "unrelated" scores with a given embedder.
@@ -28,8 +28,9 @@ _STRANGERS = (
     "Glaciers carved these valleys long ago.",
 )
 _MOST_REFERENCES = 2000
-# The share of ordinary rows that a guard may take for strange.
-_FALSE_ALARMS = 0.01
+# The share of ordinary rows that may be taken for strange. With less, a few odd rows would let all strangers in.
+_MOST_TAKEN_FOR_STRANGE = 0.05
+_MOST_TAKEN_FOR_RARE = 0.02
 # How far from the strangers' similarity to the training rows' own a text must be to count as familiar, at most.
 _FAMILIAR_FROM = 0.35
 _LEAST_EXAMPLES = 3
@@ -55,7 +56,7 @@ def with_guards(
 ) -> Head:
     head, question = candidate.head, selection.question
     labels = selection.labels(candidate.rows_learnt)
-    if (labels.outcomes == catch_all).all():
+    if (labels.outcomes == catch_all).all() or candidate.name == NO_FIT:
         catch_all = None
     rare: Array = np.zeros(0, int)
     # The language model needs no examples to know an option.
@@ -94,7 +95,8 @@ def _out_of_distribution(
     nearest = similarities.max(axis=1)
     strange = np.median((np.stack(strangers) @ known.T).max(axis=1))
     # Rows from a template are all very close, and a new wording of the same matter must not count as strange.
-    least = min(np.quantile(nearest, _FALSE_ALARMS), strange + _FAMILIAR_FROM * (np.median(nearest) - strange))
+    between = strange + _FAMILIAR_FROM * (np.median(nearest) - strange)
+    least = min(np.quantile(nearest, _MOST_TAKEN_FOR_STRANGE), between)
     return OutOfDistribution(
         input=spec,
         references=np.concatenate([known, others]),
@@ -117,5 +119,5 @@ def _rare_classes(
 ) -> RareClasses:
     directions = name_directions(names)
     leads = RareClasses.lead(np.stack(vectors)[~np.isin(outcomes, rare)] @ directions.T, rare)
-    least_lead = max(0.0, float(np.quantile(leads, 1 - 2 * _FALSE_ALARMS)))
+    least_lead = max(0.0, float(np.quantile(leads, 1 - _MOST_TAKEN_FOR_RARE)))
     return RareClasses(input=spec, names=directions, outcomes=rare, least_lead=least_lead)
