@@ -3,6 +3,8 @@
 import csv
 import json
 from collections import Counter
+from random import Random
+from statistics import fmean
 
 import openpyxl
 import pytest
@@ -11,6 +13,7 @@ from sayso import Distillation, InvalidRequestError, LabelledFile, Review, evalu
 from sayso.client import LazyClient
 from sayso.data.labelled import labelled_rows
 from sayso.training.sources import SMALL_EMBEDDER
+from tests.support.keywords import Keywords
 from tests.support.labelling import STATES, noul_reply, read_csv, write_csv, write_states
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
 
@@ -154,6 +157,40 @@ def test_a_head_answers_what_it_can_and_the_model_the_rest(serving, tmp_path):
     label(data, None, out, fitted=result.head, review=Review(tmp_path / "review.csv", random=0))
     turned_away = [row["state"] for row in read_csv(out) if row["money_accepted"] == "false"]
     assert [row["state: state"] for row in read_csv(tmp_path / "review.csv")] == turned_away != []
+
+
+@pytest.mark.slow
+def test_a_head_is_trained_further_on_the_rows_that_it_is_unsure_of(tmp_path, monkeypatch):
+    """Most states have one of a few common words. The sample has too few of the others to learn them."""
+    draw, rare = (
+        Random(0),
+        [
+            "otter",
+            "violin",
+            "glacier",
+            "tulip",
+            "comet",
+            "canyon",
+            "poem",
+            "granite",
+            "thunder",
+            "willow",
+            "beetle",
+            "opera",
+        ],
+    )
+    words = [draw.choice(["red", "blue"] if draw.random() < 0.6 else rare) for _ in range(300)]
+    data = write_states(tmp_path / "in.csv", [f"{word} {number}" for number, word in enumerate(words)])
+    yeses, noes = ["red", *rare[::2]], ["blue", *rare[1::2]]
+    model, out = Keywords({"true": yeses, "false": noes}), tmp_path / "out.csv"
+    plan = Distillation(agreement=0.8, sample=50, features=["tuned"])
+    monkeypatch.setattr("sayso.training.fit.render_report", lambda *_: "")
+    result = label(data, {"money": MONEY}, out, model=model, embedder=SMALL_EMBEDDER, distil=plan)
+    fits = [stage.states for stage in result.stages if stage.name == "fit"]
+    assert fits[0] == 50 < fits[1]
+    assert ("try 2" in result.notes[0], result.answered_by["fitted head"] > 100) == (True, True)
+    assert len(model.asked) == len(set(model.asked))
+    assert fmean((row["money"] == "true") == (row["state"].split()[0] in yeses) for row in read_csv(out)) > 0.95
 
 
 @pytest.mark.parametrize(

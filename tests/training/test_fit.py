@@ -20,7 +20,7 @@ from sayso.training.dataset import Dataset, DistinctRow
 from sayso.training.selection import Member, ModelSelection, Price
 from sayso.training.sources import SMALL_EMBEDDER, Source
 from sayso.training.stacking import OutOfFold
-from tests.support.keywords import TICKET_KEYWORDS, Keywords
+from tests.support.keywords import Keywords
 from tests.support.tickets import MONEY, MOOD, QUESTIONS, TEAM, tickets
 
 MONEY_WORDS = """cash salary wages debt loan tax fee coin dollar euro budget profit credit income bank wallet rent
@@ -49,7 +49,7 @@ def test_the_cheapest_good_candidate_wins_and_costly_ones_are_spared(folder, tin
 
 
 def test_the_language_model_is_dropped_on_a_sample_once_a_cheaper_source_matches_it(folder):
-    rows, noise, model = tickets(400), random.Random(0), Keywords(TICKET_KEYWORDS)
+    rows, noise, model = tickets(400), random.Random(0), Keywords({"true": ["charged", "refund"]})
     for row in rows:
         row["labels"]["money"] ^= noise.random() < 0.1
     result = fit(rows, {"money": MONEY}, folder, model=model, features=["words", "readout"], report=False)
@@ -178,6 +178,15 @@ def test_copies_that_disagree_are_pointed_out(folder):
     )
     assert result.questions["money"].training_rows == 19
     assert "different labels: row 3." in result.notes[1]
+
+
+def test_a_few_odd_rows_do_not_make_a_head_on_words_accept_text_on_any_subject(folder):
+    odd = ["Good morning", "Is anyone there?", "Lovely weather today", "My aunt keeps bees"]
+    rows = tickets(110) + [{"state": state, "labels": {"money": False}} for state in odd]
+    fit(rows, {"money": MONEY}, folder, features=["words"], embedder=SMALL_EMBEDDER, max_error=0.2, report=False)
+    strange = ["Who won the football last night?", "The soup needs more salt", "Rome was not built in a day"]
+    found = answers(folder, tickets(1, seed=1)[0]["state"], *strange)
+    assert [each["money"].accepted for each in found] == [True, False, False, False]
 
 
 def test_an_option_with_no_examples_and_a_catch_all_with_two(folder):

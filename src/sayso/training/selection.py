@@ -43,6 +43,9 @@ class Price:
     errors: float = 0.0
 
 
+_AS_GOOD = Price(0.03)
+
+
 @dataclass(frozen=True, eq=False)
 class Member:
     """What one source adds to a pool, from the first `rows` rows of the data."""
@@ -174,7 +177,7 @@ class ModelSelection:
             if others and not self._pays(member, others, Price() if member.name in free else member.price):
                 kept = others
         pool, no_fit = self.pool(kept), self.no_fit()
-        if no_fit and self.members[READOUT] in kept and pool.gain_over(no_fit)[0] <= 0:
+        if no_fit and self.members[READOUT] in kept and not pool.beats(no_fit, Price()):
             return no_fit
         return pool
 
@@ -197,7 +200,7 @@ class ModelSelection:
     def _pays(self, member: Member, others: Sequence[Member], price: Price) -> bool:
         without = self.pool(others)
         # Whatever the language model costs, it stays until the others do as well as no fit.
-        if member.name == READOUT and (no_fit := self.no_fit()) and no_fit.beats(without, Price()):
+        if member.name == READOUT and (no_fit := self.no_fit()) and no_fit.beats(without, _AS_GOOD):
             return True
         return self.pool([*others, member]).beats(without, price)
 
