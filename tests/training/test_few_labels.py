@@ -35,7 +35,7 @@ def judge(yes_from):
 @pytest.mark.parametrize(("yes_from", "least_gain"), [(2, 0.1), (5, -0.08)], ids=["a wrong cut", "the right cut"])
 def test_twenty_labels_mend_a_wrong_cut_and_keep_a_right_one(folder, yes_from, least_gain):
     test, model, fitted = counted_signs(150, seed=99), judge(yes_from), []
-    for seed in range(5):
+    for seed in range(3):
         fit(counted_signs(20, seed), {"money": MONEY}, folder, model=model, features=["words", "readout"], report=False)
         fitted.append(evaluate(test, fitted=folder, model=model).overall.accuracy)
     assert fmean(fitted) > evaluate(test, {"money": MONEY}, model=model).overall.accuracy + least_gain

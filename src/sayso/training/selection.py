@@ -209,9 +209,9 @@ class ModelSelection:
         readout = [each.parts[0] for each in members if each.name == READOUT]
         learnt = [each for each in members if each.name != READOUT]
         if readout and (self.has_few_rows or not learnt):
-            return [Part(readout[0], 1.0, _FIRM), *_sharing(learnt, _BESIDE_THE_READOUT, _FIRM)]
+            return [_starting_from(readout[0]), *_sharing(learnt, _BESIDE_THE_READOUT, _FIRM)]
         if readout:
-            return [Part(readout[0], 0.5, _FIRM), Part(self.pool(learnt).fitted, 0.7, _FIRM)]
+            return [_starting_from(readout[0])._replace(mean=0.5), Part(self.pool(learnt).fitted, 0.7, _FIRM)]
         rows = min(each.rows for each in members)
         # A member that has read only a sample joins later, so that the others' weights are set on all their rows.
         if further := [each for each in members if each.rows > rows]:
@@ -220,6 +220,13 @@ class ModelSelection:
         deviation = _LOOSE if self.has_few_rows else None
         class_prior = ClassPrior().fit([], self.labels(rows))
         return [*_sharing(members, 1.0, deviation), Part(class_prior, class_prior.usual_weight, deviation)]
+
+
+def _starting_from(readout: OutOfFold) -> Part:
+    """A confident model's logits vary by 1 or more from row to row. A timid one's may need a far greater weight."""
+    centred = readout.logits - readout.logits.mean(axis=1, keepdims=True)
+    variation = max(float(np.sqrt(centred.var(axis=0).mean())), 0.05)
+    return Part(readout, 1.0, max(_FIRM, 3 * (1 / variation - 1)))
 
 
 def _sharing(members: Sequence[Member], scale: float, deviation: float | None) -> list[Part]:
