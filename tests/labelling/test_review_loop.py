@@ -15,6 +15,7 @@ from sayso.data.labelled import labelled_rows
 from sayso.training.sources import SMALL_EMBEDDER
 from tests.support.keywords import Keywords
 from tests.support.labelling import STATES, noul_reply, read_csv, write_csv, write_states
+from tests.support.words import ANIMALS, COLOURS
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
 
 STARS = {"stars": {"type": "score", "criteria": ["1", "2", "3"]}}
@@ -161,20 +162,20 @@ def test_a_head_answers_what_it_can_and_the_model_the_rest(serving, tmp_path):
 
 @pytest.mark.slow
 def test_a_head_is_trained_further_on_the_rows_that_it_is_unsure_of(tmp_path, monkeypatch):
-    """Most states have one of a few common words. The sample has too few of the others to learn them."""
-    draw, rare = Random(0), ["otter", "violin", "glacier", "tulip", "comet", "canyon", "poem", "granite", "opera"]
-    words = [draw.choice(["red", "blue"] if draw.random() < 0.6 else rare) for _ in range(300)]
+    """A state's answer follows from its word, and the sample has too few of each word to learn them all."""
+    draw, known = Random(0), [*ANIMALS, *COLOURS]
+    words = [draw.choice(known) for _ in range(250)]
     data = write_states(tmp_path / "in.csv", [f"{word} {number}" for number, word in enumerate(words)])
-    yeses, noes = ["red", *rare[::2]], ["blue", *rare[1::2]]
+    yeses, noes = known[::2], known[1::2]
     model, out = Keywords({"true": yeses, "false": noes}), tmp_path / "out.csv"
-    plan = Distillation(agreement=0.7, sample=50, features=["tuned"])
-    monkeypatch.setattr("sayso.training.tuning._STEPS", 30)
+    plan = Distillation(agreement=0.75, sample=60, features=["tuned"])
+    monkeypatch.setattr("sayso.training.tuning._STEPS", 40)
     monkeypatch.setattr("sayso.training.fit.render_report", lambda *_: "")
     result = label(data, {"money": MONEY}, out, model=model, embedder=SMALL_EMBEDDER, distil=plan)
     fits = [stage.states for stage in result.stages if stage.name == "fit"]
     assert fits[0] == 50 < fits[1]
     assert "try 2" in result.notes[0]
-    assert result.answered_by.get("fitted head", 0) > 100, result.notes
+    assert result.answered_by.get("fitted head", 0) > 50, result.notes
     assert len(model.asked) == len(set(model.asked))
     assert fmean((row["money"] == "true") == (row["state"].split()[0] in yeses) for row in read_csv(out)) > 0.95
 

@@ -17,11 +17,10 @@ from sayso.training import tuning
 from sayso.training.dataset import Dataset, distinct_rows
 from sayso.training.sources import SMALL_EMBEDDER, Sources
 from sayso.training.tuning import Examples, pair_in
+from tests.support.words import ANIMALS, COLOURS
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
 
 TUNED = {"features": ["tuned"], "embedder": SMALL_EMBEDDER, "report": False}
-ANIMALS = ["dog", "cat", "horse", "sheep", "goat", "rabbit", "lion", "wolf"]
-COLOURS = ["red", "blue", "green", "yellow", "purple", "pink", "brown", "grey"]
 
 
 @pytest.fixture
