@@ -53,6 +53,17 @@ def test_no_kernel_overflows_on_the_largest_inputs(kernel, shape):
     assert torch.equal(got.double(), rows.double() @ rounded.weights.double().T / 2 + 1)
 
 
+@needs_onednn
+@pytest.mark.parametrize("shape", [(64, 64), (192, 128), (128, 320), (96, 128), (128, 100)])
+def test_matrices_of_one_shape_each_keep_their_own_weights(shape):
+    matrices = [torch.randint(-63, 64, shape, dtype=torch.int8) for _ in range(3)]
+    products = [kernels.matrix_product(each, torch.ones(shape[0]), torch.zeros(shape[0])) for each in matrices]
+    for count in 1, 16, 200:
+        rows = torch.randint(256, (1, count, shape[1]), dtype=torch.uint8)
+        for weights, product in zip(matrices, products, strict=True):
+            assert torch.equal(product(rows).double(), rows.double() @ weights.double().T)
+
+
 @pytest.mark.parametrize("shape", [(64, 96), (40, 2048), (24, 30)])
 @pytest.mark.parametrize("careful", [False, True])
 def test_a_projection_is_close_and_a_huge_row_affects_no_other(shape, careful):

@@ -4,6 +4,7 @@ import ctypes
 import math
 import sys
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +40,17 @@ class CpuLinear(nn.Module):
         return outputs.T.view(*inputs.shape[:-1], len(outputs))
 
 
+class CpuEmbedding(nn.Module):
+    """Widens only the rows that are looked up, so the rest of the table need never leave its file."""
+
+    def __init__(self, weight: Tensor) -> None:
+        super().__init__()
+        self.weight = weight.detach()
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.weight[tokens].float()
+
+
 class ShortInputLinear(nn.Module):
     """A float32 layer that gets few rows as often as many, as an embedder's do. Safe to share between threads."""
 
@@ -70,10 +82,12 @@ def new_scratch() -> Tensor:
     return torch.empty(_TILE_ELEMENTS)
 
 
-def compute_in_float32(model: nn.Module, decoder: nn.Module) -> None:
-    """Swap the linear layers of `decoder`, and widen the rest of `model`. One thread at a time may then run it."""
+def compute_in_float32(model: nn.Module, decoder: Any) -> None:
+    """Swap the linear layers and embeddings of `decoder`, and widen the rest of `model`. It is then for one thread."""
     scratch = new_scratch()
     swap_linears(decoder, lambda linear: CpuLinear(linear.weight, linear.bias, scratch))
+    if type(embeddings := decoder.get_input_embeddings()) is nn.Embedding:  # A subclass does more than look up.
+        decoder.set_input_embeddings(CpuEmbedding(embeddings.weight))
     for parameter in model.parameters():
         parameter.data = parameter.data.float()
 

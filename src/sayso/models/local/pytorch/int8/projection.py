@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from sayso.models.local.pytorch.cpu import CpuLinear, has_int8_kernel
 from sayso.models.local.pytorch.int8 import kernels
+from sayso.models.local.pytorch.int8.packing import USUAL_ROWS, pack
 from sayso.models.local.pytorch.int8.rounding import Rounded
 
 Product = Callable[[Tensor], Tensor]
 
-# oneDNN wants to know a likely number of rows before it lays the weights out.
-_USUAL_ROWS = 128
 _FLOAT_OUTPUT: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 
 
@@ -26,8 +25,7 @@ def make_product(weights: Tensor, steps: Tensor, offsets: Tensor, scratch: Tenso
 
 
 def matrix_product(weights: Tensor, steps: Tensor, offsets: Tensor) -> Product:
-    packed = torch.ops.onednn.qlinear_prepack(weights, [_USUAL_ROWS, weights.shape[1]])
-    operands = (1.0, 0, packed, steps, torch.zeros(len(steps), dtype=torch.int32), offsets, *_FLOAT_OUTPUT)
+    operands = (1.0, 0, pack(weights), steps, torch.zeros(len(steps), dtype=torch.int32), offsets, *_FLOAT_OUTPUT)
     return lambda rows: torch.ops.onednn.qlinear_pointwise.default(rows, *operands)
 
 
@@ -36,7 +34,7 @@ def convolution_product(weights: Tensor, steps: Tensor, offsets: Tensor) -> Prod
     outputs, inputs = weights.shape
     geometry = ([1, 1], [0, 0], [1, 1], 1)
     packed = torch.ops.onednn.qconv_prepack(
-        weights[:, :, None, None], steps, 1.0, 0, *geometry, [1, inputs, 1, _USUAL_ROWS]
+        weights[:, :, None, None], steps, 1.0, 0, *geometry, [1, inputs, 1, USUAL_ROWS]
     )
     operands = (1.0, 0, packed, steps, torch.zeros(outputs, dtype=torch.int64), offsets, *geometry, *_FLOAT_OUTPUT)
 
