@@ -99,10 +99,10 @@ def test_the_view_without_examples_always_counts():
     assert noul_logit(6, 2, examples=[{"state": "x", "answer": True}]) == (pytest.approx(4), 2)
 
 
-def choose_invoice(state, logits, similarity):
+def choose_invoice(state, logits, similarity, far=()):
     def result_of(read):
         if isinstance(read, SimilarityRead):
-            return dict.fromkeys(read.candidates, similarity)
+            return dict.fromkeys(read.candidates, similarity) | dict.fromkeys(far, 0)
         return {key: logits.get(key, -3) for key in read.endings}
 
     probabilities, (_, *reads) = run(LongListReadout, INVOICES, state, result_of)
@@ -121,6 +121,12 @@ def test_every_option_is_scored_when_the_embedder_is_guessing():
 @pytest.mark.parametrize("shortlisted", [{}, {"other": 2}])
 def test_the_rest_are_scored_before_a_poor_option_or_a_catch_all_wins(shortlisted):
     assert choose_invoice("Delete the last", shortlisted | {"invoice 4129": 3}, 0.8) == ("invoice 4129", [9, 22])
+
+
+def test_options_far_from_the_state_are_scored_only_before_a_catch_all_wins():
+    far = [f"invoice {number}" for number in range(4110, 4130)]
+    assert choose_invoice("Delete one", {"invoice 4100": -1, "invoice 4109": 2}, 0.8, far) == ("invoice 4109", [9, 2])
+    assert choose_invoice("Delete one", {"other": -1, "invoice 4129": 7}, 0.8, far) == ("invoice 4129", [9, 22])
 
 
 def test_a_catch_all_is_not_drowned_by_many_poor_options():

@@ -31,6 +31,8 @@ _NEAREST_IN_WORDS = 3
 # Below this cosine the embedder is guessing, as it does in a language that it does not know.
 _WEAK_SIMILARITY = 0.3
 _SIMILARITY_WEIGHT = 6
+# An option that is farther than this behind the nearest starts too low to catch up.
+_SIMILARITY_IN_REACH = 0.4
 _WORD_OR_NUMBER = re.compile(r"\d+|[^\W\d_]{4,}")
 
 
@@ -108,14 +110,22 @@ class LongListReadout(LearnedReadout):
         if nearest < _WEAK_SIMILARITY or state.images:
             shortlist = set(keys)
         scores = yield from self._scores(views, shortlist)
-        # A head's logit is below 0 for an option that is more likely wrong than right.
-        best = _best(scores, 1)[0]
-        if (scores[best] < 0 or best in self._catch_alls) and len(scores) < len(keys):
-            scores |= yield from self._scores(views, set(keys) - shortlist)
+        if more := self._second_round(scores, similarities) - shortlist:
+            scores |= yield from self._scores(views, more)
         # The options that were passed over share the weight of the weakest that was not.
         unscored = min(scores.values()) - math.log(max(1, len(keys) - len(scores)))
         # Nothing resembles "other", so it starts level with the nearest option.
         return [scores.get(key, unscored) + _SIMILARITY_WEIGHT * similarities.get(key, nearest) for key in keys]
+
+    def _second_round(self, scores: Scores, similarities: Scores) -> set[str]:
+        """A head's logit is below 0 for an option that is more likely wrong than right."""
+        best = _best(scores, 1)[0]
+        if best in self._catch_alls:
+            return set(self._candidates)
+        if scores[best] >= 0:
+            return set()
+        least = max(similarities.values()) - _SIMILARITY_IN_REACH
+        return {key for key, similarity in similarities.items() if similarity > least}
 
     def _scores(self, views: Sequence[View], keys: Collection[str]) -> Plan[dict[str, float]]:
         results: list[Scores] = yield [self._read(view, keys) for view in views]
