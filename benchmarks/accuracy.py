@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.data import ALL_SETS, REPORT_ONLY, TWINS, UNLICENSED_FOR_TRAINING, balanced_examples, read_rows
+from benchmarks.data import ALL_SETS, REPORT_ONLY, SKIPPED_IN_TRAINING, TWINS, balanced_examples, read_rows
 from sayso import evaluate, train_readout
 
 
@@ -35,8 +35,8 @@ def changed_answers(forward, backward):
 def readout_without(name, arguments):
     """A readout that was trained as the shipped one was, but on neither this set nor its twin."""
     twins = {twin for pair in TWINS if name in pair for twin in pair}
-    skip = sorted({*UNLICENSED_FOR_TRAINING, name, *twins}.difference(REPORT_ONLY))
-    path = arguments.leave_out / f"without {' '.join(skip)}.safetensors"
+    skip = sorted({*SKIPPED_IN_TRAINING, name, *twins}.difference(REPORT_ONLY))
+    path = arguments.leave_out / f"without {name}.safetensors"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         options = {"model": arguments.model, "precision": arguments.precision, "store": arguments.store}

@@ -11,7 +11,7 @@ REPORT_ONLY = ["jevbench", "everyday"]
 ALL_SETS = [*REPORT_ONLY, *SETS[1:], "begin", "condaqa", "cuad", "disaster", "goemotions", "llmbar", "mattress", "xsid"]
 
 # How the shipped readouts were trained. Twins come from one source.
-UNLICENSED_FOR_TRAINING = ["ag_news", "sst5"]
+SKIPPED_IN_TRAINING = ["ag_news", "sst5", "generated/inferences", "generated/objects", "generated/traits"]
 TWINS = [
     ("nlupp_banking", "tags_banking"),
     ("disaster", "tags_disaster"),

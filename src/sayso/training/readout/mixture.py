@@ -8,7 +8,7 @@ from random import Random
 from sayso.core.content import as_text
 from sayso.core.questions import Noul
 from sayso.training.readout.cases import Batches, Case, Generator
-from sayso.training.readout.generated import agents, judging, messages, records, topics
+from sayso.training.readout.generated import agents, judging, messages, records, topics, traits
 from sayso.training.readout.rewording import as_items_of_one_state, is_short, reworded_batches
 from sayso.training.readout.tagging import tag_batches
 from sayso.training.readout.tasks import LabelledTask
@@ -23,10 +23,16 @@ GENERATED_TASKS: dict[str, list[Generator]] = {
     "generated/records": [records.paths, records.numbered_options],
     "generated/agents": [agents.tool_calls, agents.tool_calls, agents.tool_reports],
     "generated/gates": [agents.gates],
+    "generated/objects": [agents.mistaken_objects],
+    "generated/traits": [traits.traits],
+    "generated/inferences": [judging.inferences],
     "generated/pairs": [judging.relevance, judging.sameness, judging.claims, judging.instruction_following],
 }
 # They share their phrases.
-GENERATED_TWINS = [("generated/routing", "generated/requests"), ("generated/agents", "generated/gates")]
+GENERATED_TWINS = [
+    ("generated/routing", "generated/requests"),
+    ("generated/agents", "generated/gates", "generated/objects"),
+]
 # A task of long states gets more text than the others, since it would otherwise have too few cases to count.
 _MOST_CHARACTERS_A_CASE = 170
 # Where yeses are rare, the mixture seeks them out. Left at full weight, they would teach a head to say yes too often.
@@ -34,7 +40,12 @@ _RARE = 1 / 3
 _WEIGHT_OF_A_RARE_YES = 0.5
 # How many times the usual text a task gets, and its cases' weight. Gates are unlike all else, and their errors costly.
 # Broad topics have to outweigh a dozen tasks with narrow intents.
-_EMPHASIS = {"generated/gates": (1.6, 3), "generated/topics": (3, 5)}
+_EMPHASIS = {
+    "generated/gates": (1.6, 3),
+    "generated/topics": (3, 5),
+    "generated/traits": (3, 2),
+    "generated/objects": (0.8, 1),
+}
 _SHARE_AS_ITEMS = 0.06
 
 

@@ -77,6 +77,30 @@ def claims(rng: Random) -> list[Case]:
     return cases
 
 
+def inferences(rng: Random) -> list[Case]:
+    """A statement, beside another that says the same, follows from it, contradicts it, or only shares its subject."""
+    (statement, same, implied, ruled_out, open_), (unrelated, *_) = rng.sample(phrases("statements"), 2)
+    names = rng.choice([("text_a", "text_b"), ("first", "second"), ("sentence1", "sentence2")])
+
+    def pair(other: str) -> Content:
+        return dict(zip(names, (statement, other), strict=True))
+
+    if rng.random() < 0.15:
+        levels = ["Unrelated", "Same subject, different meaning", "The same meaning"]
+        graded = enumerate([unrelated, rng.choice([ruled_out, open_]), same])
+        return [score_case(pair(other), "How alike are the two?", levels, grade) for grade, other in graded]
+    asks, holds, fails = rng.choice(
+        [
+            (["Do the two say the same thing?", "One is a paraphrase of the other."], [same], [ruled_out, open_]),
+            (["Does the first imply the second?", "The second follows from the first."], [implied], [ruled_out, open_]),
+            (["Do they contradict each other?", "They cannot both be true."], [ruled_out], [same, implied, open_]),
+            (["Are they about the same subject?", "The two are related."], [same, open_], [unrelated]),
+        ]
+    )
+    instructions = rng.choice(asks)
+    return [noul_case(pair(rng.choice(others)), instructions, others is holds) for others in (holds, fails)]
+
+
 def instruction_following(rng: Random) -> list[Case]:
     """The reply that follows the instruction is the plainer one."""
     task, good, bad = rng.choice(phrases("instructions"))

@@ -9,7 +9,8 @@ import yaml
 
 @cache
 def _all_phrases() -> Any:
-    return yaml.safe_load(files(__package__).joinpath("phrases.yaml").read_text(encoding="utf-8"))
+    texts = [file.read_text(encoding="utf-8") for file in files(__package__).iterdir() if file.name.endswith(".yaml")]
+    return {section: content for text in texts for section, content in yaml.safe_load(text).items()}
 
 
 def phrases(section: str) -> Any:

@@ -20,7 +20,7 @@ _templates: WeakValueDictionary[torch.Size, Tensor] = WeakValueDictionary()
 
 
 def pack(weights: Tensor) -> Tensor:
-    """For inputs whose zero point is 0. After the weights lie sums that it multiplies, and a copy has its template's."""
+    """Only for inputs whose zero point is 0, since the sums that it would multiply are left as in the template."""
     if (template := _templates.get(weights.shape)) is not None:
         packed = template.clone()
         blocks = _in_blocks(weights)
