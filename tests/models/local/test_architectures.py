@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from sayso import SystemOneClient
+from sayso.models.local.pytorch import architectures
 from sayso.models.local.pytorch.architectures import PACKED_MODEL_TYPES
 from tests.support.models import WINDOW, assert_matches_plain_pass, probabilities
 from tests.support.samples import QUESTIONS, TICKET
@@ -81,7 +82,8 @@ def test_every_listed_architecture_packs_exactly_and_is_close_in_int8(make_tiny,
 
 
 @pytest.mark.parametrize(("model_type", "config"), [*RECURRENT.items(), *UNLISTED.items()], ids=lambda x: str(x)[:16])
-def test_other_architectures_never_pack_and_still_reuse_prefixes(make_tiny, model_type, config):
+def test_the_snapshot_path_is_exact_and_reuses_prefixes(make_tiny, monkeypatch, model_type, config):
+    monkeypatch.setattr(architectures, "HYBRID_MODEL_TYPES", ())  # As on a GPU.
     model = make_tiny(model_type, **config)
     with SystemOneClient(model=model, device="cpu", step_tokens=20) as client:
         assert not runner(client).packs
@@ -97,14 +99,16 @@ def test_a_model_that_cannot_resume_is_not_cached(make_tiny, monkeypatch):
     assert check_against_plain_pass(model, SystemOneClient(model=model, device="cpu")).usage.cached_tokens == 0
 
 
-@pytest.mark.parametrize("model_type", RECURRENT)
-def test_a_recurrent_model_computes_a_long_state_once(make_tiny, model_type):
+@pytest.mark.parametrize(("model_type", "packs"), [("qwen3_5_text", True), ("lfm2", False)])
+def test_a_recurrent_model_computes_a_long_state_once(make_tiny, monkeypatch, model_type, packs):
+    monkeypatch.setattr(architectures, "can_pack", lambda *_: packs)
     client = SystemOneClient(model=make_tiny(model_type, **RECURRENT[model_type]), device="cpu")
-    fed = []
-    runner(client)._model.get_input_embeddings().register_forward_hook(lambda _, ids, __: fed.append(ids[0].numel()))
+    fed, run = [], runner(client).run
+    runner(client).run = lambda nodes, stop: fed.append(sum(len(node.tokens) for node in nodes)) or run(nodes, stop)
     questions = {str(number): {"type": "noul", "instructions": f"{number} items?"} for number in range(10)}
     usage = client.system_one("word " * 300, questions).usage
     assert sum(fed) == usage.input_tokens - usage.cached_tokens < 500
+    assert len(fed) == 2 if packs else len(fed) > len(questions)
     fed.clear()
     usage = client.system_one("word " * 300, {"new": {"type": "noul", "instructions": "Late?"}}).usage
     assert sum(fed) == usage.input_tokens - usage.cached_tokens < 20

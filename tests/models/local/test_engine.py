@@ -26,8 +26,8 @@ class EchoRunner:
     bytes_per_token = 48
     cacheable_tokens = 10_000
 
-    def __init__(self, packs=True):
-        self.packs = packs
+    def __init__(self, path="packed"):
+        self.packs, self.needs_snapshots = path != "snapshot", path != "packed"
         self.steps = []
         self.entered = threading.Semaphore(0)
         self.gate = None
@@ -43,15 +43,20 @@ class EchoRunner:
             raise RuntimeError("out of memory")
         computed = {}
         for node in nodes:
-            ancestors = list(node.lineage())[1:]
-            memories = [computed[each].kv_cache if each in computed else each.kv_cache for each in ancestors[::-1]]
-            before = [token for kv_cache in (memories if self.packs else memories[-1:]) for token in kv_cache]
-            whole = view([*before, *node.tokens])
-            computed[node] = Computed(view(node.tokens) if self.packs else whole if node.children else None, whole)
+            ancestors = [computed.get(each, each) for each in node.lineage()][:0:-1]
+            recalled = []
+            if self.packs:
+                recalled.append([token for each in ancestors for token in each.kv_cache])
+            if self.needs_snapshots:
+                recalled.append(list(ancestors[-1].snapshot) if ancestors else [])
+            assert recalled[0] == recalled[-1]
+            whole = view([*recalled[0], *node.tokens])
+            snapshot = whole if self.needs_snapshots and node.goes_on else None
+            computed[node] = Computed(view(node.tokens) if self.packs else None, whole, snapshot)
         return list(computed.values())
 
     def split_kv_cache(self, kv_cache, length):
-        return (view(kv_cache[:length]), view(kv_cache[length:])) if self.packs else (None, kv_cache)
+        return view(kv_cache[:length]), view(kv_cache[length:])
 
     def logits(self, outputs, branches):
         if any(POISON in branch.next_tokens for branch in branches):
@@ -87,18 +92,19 @@ def hold(engine, runner, *prompts):
     return future
 
 
+paths = st.sampled_from(["packed", "snapshot", "hybrid"])
 prompt_lists = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=14), min_size=1, max_size=5)
 
 
 @given(
     jobs=st.lists(st.tuples(prompt_lists, st.sampled_from(["wait", "overlap", "cancel"])), max_size=12),
-    packs=st.booleans(),
+    path=paths,
     cache_bytes=st.sampled_from([0, 300, 5000, 10**6]),
     step_tokens=st.integers(1, 20),
     cacheable_tokens=st.sampled_from([0, 9, 99]),
 )
-def test_any_traffic_gets_right_answers_within_the_bounds(jobs, packs, cache_bytes, step_tokens, cacheable_tokens):
-    runner = EchoRunner(packs)
+def test_any_traffic_gets_right_answers_within_the_bounds(jobs, path, cache_bytes, step_tokens, cacheable_tokens):
+    runner = EchoRunner(path)
     runner.cacheable_tokens = cacheable_tokens
     engine = Engine(runner, cache_bytes, step_tokens)
     kept = []
@@ -119,9 +125,9 @@ def test_any_traffic_gets_right_answers_within_the_bounds(jobs, packs, cache_byt
     engine.close()
 
 
-@given(prompt_lists, st.booleans())
-def test_each_token_of_a_request_is_computed_once(prompts, packs):
-    runner = EchoRunner(packs)
+@given(prompt_lists, paths)
+def test_each_token_of_a_request_is_computed_once(prompts, path):
+    runner = EchoRunner(path)
     engine = Engine(runner, 10**6, 5)
     result = submit(engine, *prompts).result(TIMEOUT)
     prefixes = {tuple(prompt[:end]) for prompt in prompts for end in range(1, len(prompt) + 1)}
@@ -170,6 +176,34 @@ def test_a_state_larger_than_the_cache_is_still_computed_once(runner):
     engine = Engine(runner, cache_bytes=0, step_tokens=10)
     result = submit(engine, *([*range(200), *[question] * 8] for question in range(10))).result(TIMEOUT)
     assert result.computed_tokens == 200 + 10 * 8
+    engine.close()
+
+
+def test_a_hybrid_computes_a_shared_start_again_only_until_it_has_a_snapshot_there():
+    engine = Engine(EchoRunner("hybrid"), cache_bytes=10**6, step_tokens=10)
+    computed = [submit(engine, [1, 2, 3, last]).result(TIMEOUT).computed_tokens for last in (4, 5, 6)]
+    assert computed == [4, 4, 1]
+    engine.close()
+
+
+@pytest.mark.parametrize(
+    ("prompts", "most"),
+    [([range(900)], 1), ([[fork, last] for fork in range(100) for last in (0, 1)], 16)],
+    ids=["a long prompt", "many forks"],
+)
+def test_a_hybrid_pins_few_snapshots(prompts, most):
+    runner = EchoRunner("hybrid")
+    engine = Engine(runner, cache_bytes=0, step_tokens=100)
+    seen, held, commit = set(), [], engine.scheduler.commit
+
+    def count_snapshots(step, results):
+        commit(step, results)
+        seen.update(step.payers)
+        held.append(sum(node.snapshot is not None for node in seen))
+
+    engine.scheduler.commit = count_snapshots
+    assert echoed(submit(engine, *prompts)) == list(map(list, prompts))
+    assert most <= max(held) <= most + 1
     engine.close()
 
 

@@ -160,15 +160,16 @@ def test_a_text_only_model_refuses_images(client):
         client.system_one(messages=showing(part(plain("red"))), questions=COLOUR)
 
 
-@pytest.mark.parametrize(("model_type", "packs"), [("gemma3", True), ("qwen3_5", False)])
-def test_other_multimodal_checkpoints_answer_about_text(tmp_path, model_type, packs):
-    eyes = TINY_EYES if packs else {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 32}
-    text = TINY_SHAPE | (MIXED if packs else DELTA_NET)
+@pytest.mark.parametrize("model_type", ["gemma3", "qwen3_5"])
+def test_other_multimodal_checkpoints_answer_about_text(tmp_path, model_type):
+    is_gemma = model_type == "gemma3"
+    eyes = TINY_EYES if is_gemma else {"depth": 1, "hidden_size": 16, "num_heads": 2, "out_hidden_size": 32}
+    text = TINY_SHAPE | (MIXED if is_gemma else DELTA_NET)
     config = AutoConfig.for_model(model_type, text_config=text, vision_config=eyes, mm_tokens_per_image=4)
     AutoModelForImageTextToText.from_config(config).to(torch.bfloat16).save_pretrained(tmp_path)
     tokenizer_of(SMOL).save_pretrained(tmp_path)
     client = SystemOneClient(model=tmp_path, device="cpu")
-    assert client.model.runtime.engine.scheduler.runner.packs == packs
+    assert client.model.runtime.engine.scheduler.runner.packs
     response = client.system_one(TICKET, QUESTIONS, diagnostics=True)
     assert_matches_plain_pass(str(tmp_path), response)
     assert client.system_one(TICKET, COLOUR).usage.cached_tokens > 20

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from sayso.models.local.engine.trie import Node, Trie, trie_size, uncomputed
+from sayso.models.local.engine.trie import Node, Trie, trie_size
 from sayso.models.local.engine.work import Branch, BranchLogits, Computed, JobResult, ModelRunner
 
 # Steps serve the jobs with the fewest steps left, oldest first.
 # Every so often one serves the oldest, so that no job starves.
 _OLDEST_FIRST_EVERY = 4
-# Stopping at a seam costs one more pass, which fewer tokens than this would never repay.
+# Stopping at a seam costs a snapshot, which fewer tokens than this would never repay.
 _FEWEST_TOKENS_BEFORE_SEAM = 24
+# Each may take as much memory as the KV cache of a thousand tokens.
+_MOST_SNAPSHOTS_IN_A_STEP = 16
 
 
 class Job:
@@ -45,11 +47,12 @@ class Step:
     payers: dict[Node, Job] = field(default_factory=dict)
     jobs: set[Job] = field(default_factory=set)
     tokens: int = 0
+    snapshots: int = 0
 
 
 class Scheduler:
     def __init__(self, runner: ModelRunner, cache_bytes: int, step_tokens: int) -> None:
-        self.trie = Trie(cache_bytes, runner.split_kv_cache)
+        self.trie = Trie(cache_bytes, runner.split_kv_cache, runner.needs_snapshots)
         self.jobs: list[Job] = []
         self.runner = runner
         self._step_tokens = step_tokens
@@ -57,7 +60,7 @@ class Scheduler:
         self._steps_taken = 0
 
     def add(self, job: Job) -> None:
-        cached = self.trie.matched_length(job.branches[0].tokens, lambda node: node.kv_cache is not None)
+        cached = self.trie.matched_length(job.branches[0].tokens, self.trie.can_resume)
         job.expected_tokens -= cached
         insort(self.jobs, job, key=lambda job: job.asked_at)
 
@@ -68,7 +71,7 @@ class Scheduler:
 
     def clear(self) -> None:
         self.jobs = []
-        self.trie = Trie(self.trie.max_bytes, self.runner.split_kv_cache)
+        self.trie = Trie(self.trie.max_bytes, self.runner.split_kv_cache, self.runner.needs_snapshots)
 
     def release(self, job: Job, index: int) -> None:
         node = job.active.pop(index)
@@ -111,8 +114,10 @@ class Scheduler:
                     node.cut_for_step = True
                 step.payers[node] = job
                 step.tokens += len(node.tokens)
+                step.snapshots += self.runner.needs_snapshots and node.goes_on
             step.jobs.add(job)
-            if step.tokens >= self._step_tokens or node.parent is None or not self.runner.packs:
+            is_full = step.tokens >= self._step_tokens or step.snapshots >= _MOST_SNAPSHOTS_IN_A_STEP
+            if is_full or node.parent is None or not self.runner.packs:
                 break
         self._steps_taken += 1
         return step
@@ -123,19 +128,18 @@ class Scheduler:
             if node.parent is None:
                 node.output = computed.output
                 continue
-            self.trie.store(node, computed.kv_cache, computed.output)
+            self.trie.store(node, computed.kv_cache, computed.snapshot, computed.output)
             # A snapshot covers its whole path, so one kept only to carry on in the next step is now spare.
-            passed_through = node.parent.cut_for_step or (node.parent.generates and len(node.parent.tokens) == 1)
-            spare = passed_through and len(node.parent.children) == 1 and computed.kv_cache is not None
-            if spare and not self.runner.packs:
-                self.trie.store(node.parent, None, node.parent.output)
+            passed_through = node.parent.cut_for_step or (node.parent.continues and len(node.parent.tokens) == 1)
+            if passed_through and len(node.parent.children) == 1 and computed.snapshot is not None:
+                self.trie.store(node.parent, node.parent.kv_cache, None, node.parent.output)
 
     def _pin(self, branch: Branch) -> Node:
         target = self.trie.pin(branch.tokens)
-        target.generates |= branch.generates
+        target.continues |= branch.generates
         for seam in branch.seams:
             node = next(node for node in target.lineage() if node.start <= seam)
-            if node.kv_cache is None and node.start + _FEWEST_TOKENS_BEFORE_SEAM <= seam < node.end:
+            if not self.trie.can_resume(node) and node.start + _FEWEST_TOKENS_BEFORE_SEAM <= seam < node.end:
                 self.trie.split(node, seam - node.start)
         return target
 
@@ -144,7 +148,7 @@ class Scheduler:
         ready = [job for job in self._by_priority() if job.active]
         for job in ready[:1] if ready[0].isolated else [job for job in ready if not job.isolated]:
             for target in job.active.values():
-                yield from ((job, node) for node in uncomputed(target))
+                yield from ((job, node) for node in self.trie.uncomputed(target))
 
     def _by_priority(self) -> list[Job]:
         if (self._steps_taken + 1) % _OLDEST_FIRST_EVERY == 0:

@@ -20,25 +20,34 @@ class HasBytes(Protocol):
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A run of tokens. Its `kv_cache` lets the model go on; `output` gives the logits after its last token."""
+    """A run of tokens. Its `output` gives the logits after the last of them.
+
+    Its `kv_cache` is of its own tokens, and can be cut anywhere. Its `snapshot` is of its whole path, and cannot.
+    It `continues` if it is sure to get a child later.
+    """
 
     tokens: Tokens
     parent: Node | None = None
     start: int = 0
     children: dict[int, Node] = field(default_factory=dict)
     kv_cache: Any = None
+    snapshot: Any = None
     output: Any = None
     pins: int = 0
     cut_for_step: bool = False
-    generates: bool = False
+    continues: bool = False
 
     @property
     def end(self) -> int:
         return self.start + len(self.tokens)
 
     @property
+    def goes_on(self) -> bool:
+        return bool(self.children) or self.continues
+
+    @property
     def nbytes(self) -> int:
-        held = sum(part.nbytes for part in (self.kv_cache, self.output) if part is not None)
+        held = sum(part.nbytes for part in (self.kv_cache, self.snapshot, self.output) if part is not None)
         return int(held) + _NODE_BYTES + _TOKEN_BYTES * len(self.tokens)
 
     def lineage(self) -> Iterator[Node]:
@@ -49,17 +58,18 @@ class Node:
             node = node.parent
 
 
-SplitKvCache = Callable[[Any, int], tuple[HasBytes | None, HasBytes]]
+SplitKvCache = Callable[[Any, int], tuple[HasBytes, HasBytes]]
 
 
 class Trie:
     """Not thread-safe: the engine's thread owns it."""
 
-    def __init__(self, max_bytes: int, split_kv_cache: SplitKvCache) -> None:
+    def __init__(self, max_bytes: int, split_kv_cache: SplitKvCache, needs_snapshots: bool) -> None:
         self.max_bytes = max_bytes
         self.nbytes = 0
         self.pinned_tokens = 0
         self._split_kv_cache = split_kv_cache
+        self._needs_snapshots = needs_snapshots
         self._root = Node(())
         # Least recently used first. A node is never released before its children, so the first is always a leaf.
         self._idle: OrderedDict[Node, None] = OrderedDict()
@@ -75,7 +85,7 @@ class Trie:
             elif (shared := shared_length(child.tokens, tokens[child.start : child.end])) < len(child.tokens):
                 child = self.split(child, shared)
             node = child
-        if node.output is None and node.kv_cache is not None and len(node.tokens) > 1:
+        if node.output is None and self.can_resume(node) and len(node.tokens) > 1:
             self.split(node, len(node.tokens) - 1)  # Only the last token has to run again to give an output.
         for held in node.lineage():
             if not held.pins:
@@ -106,10 +116,23 @@ class Trie:
         self.nbytes += head.nbytes + node.nbytes
         return head
 
-    def store(self, node: Node, kv_cache: HasBytes | None, output: HasBytes | None) -> None:
+    def store(self, node: Node, kv_cache: HasBytes | None, snapshot: HasBytes | None, output: HasBytes | None) -> None:
         self.nbytes -= node.nbytes
-        node.kv_cache, node.output = kv_cache, output
+        node.kv_cache, node.snapshot, node.output = kv_cache, snapshot, output
         self.nbytes += node.nbytes
+
+    def can_resume(self, node: Node) -> bool:
+        """Whether the model can go on from the end of `node`."""
+        return (node.snapshot if self._needs_snapshots else node.kv_cache) is not None
+
+    def uncomputed(self, node: Node) -> list[Node]:
+        """What must run, in order, to give `node` an output."""
+        chain = [node]
+        for ancestor in list(node.lineage())[1:]:
+            if self.can_resume(ancestor):
+                break
+            chain.append(ancestor)
+        return chain[::-1]
 
     def evict(self) -> None:
         while self.nbytes > self.max_bytes and self._idle:
@@ -132,17 +155,7 @@ class Trie:
         assert not leaf.children
         del leaf.parent.children[leaf.tokens[0]]
         self.nbytes -= leaf.nbytes
-        leaf.kv_cache = leaf.output = None
-
-
-def uncomputed(node: Node) -> list[Node]:
-    """What must run, in order, to give `node` an output."""
-    chain = [node]
-    for ancestor in list(node.lineage())[1:]:
-        if ancestor.kv_cache is not None:
-            break
-        chain.append(ancestor)
-    return chain[::-1]
+        leaf.kv_cache = leaf.snapshot = leaf.output = None
 
 
 def shared_length(first: Tokens, second: Tokens) -> int:

@@ -46,6 +46,7 @@ class JobResult:
 class Computed:
     kv_cache: HasBytes | None
     output: HasBytes
+    snapshot: HasBytes | None = None
 
 
 class StepAbandonedError(Exception):
@@ -59,11 +60,13 @@ class ModelRunner(Protocol):
     cacheable_tokens: int
     """A longer prompt runs whole and alone, as a node with no parent."""
     packs: bool
-    """True: a step may hold many nodes, each remembering its own tokens. False: one, remembering its whole path."""
+    """True: a step may hold many nodes, and each gets a KV cache. False: it holds one, which gets none."""
+    needs_snapshots: bool
+    """Whether the model resumes only from a snapshot. Each node that `goes_on` then gets one."""
 
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
-        """Parents come before their children. The parent of any other node has its KV cache."""
+        """Parents come before their children. The model can resume from any parent that is not among them."""
 
-    def split_kv_cache(self, kv_cache: Any, length: int) -> tuple[HasBytes | None, HasBytes]: ...
+    def split_kv_cache(self, kv_cache: Any, length: int) -> tuple[HasBytes, HasBytes]: ...
 
     def logits(self, outputs: Sequence[Any], branches: Sequence[Branch]) -> list[BranchLogits]: ...

@@ -25,10 +25,13 @@ PACKED_MODEL_TYPES = frozenset(
         "smollm3",
     }
 )
+# Beside attention, these may have recurrent or convolutional layers, for which `recurrent/` has stand-ins.
+HYBRID_MODEL_TYPES = frozenset({"granitemoehybrid", "lfm2", "qwen3_5_text"})
 # Their images are runs of ordinary causal positions, so a language part from the list above packs them like text.
 VISION_MODEL_TYPES = frozenset({"idefics3", "llava"})
-# Its images attend in both directions, which a trie cannot share, but its text packs.
-_TEXT_ONLY_WRAPPERS = frozenset({"gemma3"})
+# Their images attend in both directions or have positions on a grid, which a trie cannot share. Their text packs.
+_TEXT_ONLY_WRAPPERS = frozenset({"gemma3", "qwen3_5"})
+_RECURRENT_LAYER_TYPES = frozenset({"conv", "linear_attention"})
 # Each layer of these is a plain RMS norm and attention, and then a plain RMS norm and a gated MLP.
 _LLAMA_LIKE = frozenset({"granite", "granitemoehybrid", "llama", "mistral", "phi3", "qwen2", "qwen3", "smollm3"})
 
@@ -36,19 +39,29 @@ _LLAMA_LIKE = frozenset({"granite", "granitemoehybrid", "llama", "mistral", "phi
 def can_fuse(config: Any) -> bool:
     """Whether an int8 layer may take over the norm and the gate before it."""
     has_experts = bool(getattr(config, "num_local_experts", 0))
-    return config.model_type in _LLAMA_LIKE and config.hidden_act == "silu" and not has_experts
+    return config.model_type in _LLAMA_LIKE | {"qwen3_5_text"} and config.hidden_act == "silu" and not has_experts
 
 
-def can_pack(config: Any) -> bool:
+def is_hybrid(config: Any) -> bool:
     """The layers decide, not the class: a hybrid class may hold attention layers only."""
+    return bool(_layer_types(config) & _RECURRENT_LAYER_TYPES)
+
+
+def can_pack(config: Any, device_type: str) -> bool:
     if config.model_type in VISION_MODEL_TYPES | _TEXT_ONLY_WRAPPERS:
         config = config.get_text_config()
-    layer_types = set(getattr(config, "layer_types", None) or ())
+    if is_hybrid(config):
+        has_kernels = device_type == "cpu" and getattr(config, "hidden_act", "silu") == "silu"
+        return config.model_type in HYBRID_MODEL_TYPES and has_kernels
     return (
         config.model_type in PACKED_MODEL_TYPES
-        and layer_types <= {"full_attention", "sliding_attention"}
+        and _layer_types(config) <= {"full_attention", "sliding_attention"}
         and not getattr(config, "use_bidirectional_attention", False)
     )
+
+
+def _layer_types(config: Any) -> set[str]:
+    return set(getattr(config, "layer_types", None) or ())
 
 
 def context_tokens(config: Any) -> int:

@@ -127,11 +127,17 @@ class _AttentionCall:
 class PackedStep:
     """The layout of one forward pass. Keys and values have the shape (layers, 2, heads, tokens, head size).
 
-    A prompt that begins like `opening` takes its keys and values for that stretch, in place of those computed here.
+    `layers` are those with attention. A prompt that begins like `opening` takes its keys and values for that
+    stretch, in place of those computed here.
     """
 
     def __init__(
-        self, nodes: Sequence[Node], layers: int, abandoned: Callable[[], bool], aligned: bool, opening: Node | None
+        self,
+        nodes: Sequence[Node],
+        layers: Sequence[int],
+        abandoned: Callable[[], bool],
+        aligned: bool,
+        opening: Node | None,
     ) -> None:
         self.first_rows: dict[Node, int] = {}
         self.rows = 0
@@ -140,12 +146,14 @@ class PackedStep:
             self.rows += len(node.tokens)
         self.last_rows = [first_row + len(node.tokens) - 1 for node, first_row in self.first_rows.items()]
         # A prompt that runs outside the cache leaves nothing behind, so one layer's worth of space will do.
-        self._kept_layers = layers if nodes[0].parent is not None else 1
+        self._kept_layers = len(layers) if nodes[0].parent is not None else 1
+        self._layers = layers
         self.shortened_layer: int | None = None
         self._abandoned = abandoned
         self._aligned = aligned
         self._known = self._stretches_of(opening) if opening else []
-        self._keys_values = self._queries = self._output = torch.empty(0)
+        self._keys_values = torch.empty(0, 2, 0, self.rows, 0)  # A hybrid may be cut off before any attention.
+        self._queries = self._output = torch.empty(0)
         self._calls: list[_AttentionCall] = []
         self._masks: dict[int | None, list[Tensor]] = {}
 
@@ -159,10 +167,11 @@ class PackedStep:
             raise StepAbandonedError
         if not self._calls:
             self._lay_out(query, key)
-        kept = layer % self._kept_layers
+        index = self._layers.index(layer)
+        kept = index % self._kept_layers
         torch.cat([key, value], out=self._keys_values[kept])
         for first_row, known in self._known:
-            self._keys_values[kept].narrow(2, first_row, known.shape[3]).copy_(known[layer])
+            self._keys_values[kept].narrow(2, first_row, known.shape[3]).copy_(known[index])
         self._queries.copy_(query)
         window = options.get("sliding_window")
         if window not in self._masks:

@@ -1,6 +1,7 @@
 """Runs a model that ends at the deepest layer that a learned readout reads."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
@@ -22,6 +23,7 @@ class EarlyExitRunner:
         self.bytes_per_token = runner.bytes_per_token
         self.cacheable_tokens = runner.cacheable_tokens
         self.packs = runner.packs
+        self.needs_snapshots = runner.needs_snapshots
         self._collector = _LastRows()
         for layer in read:
             layer.register_forward_hook(self._collector.keep)
@@ -34,9 +36,9 @@ class EarlyExitRunner:
         computed = self._runner.run(nodes, abandoned)
         hidden_states = torch.stack(self._collector.kept, dim=1).to("cpu", torch.float32).numpy()
         # Copies, so that evicting a node frees exactly its own bytes.
-        return [Computed(each.kv_cache, own.copy()) for each, own in zip(computed, hidden_states, strict=True)]
+        return [replace(each, output=own.copy()) for each, own in zip(computed, hidden_states, strict=True)]
 
-    def split_kv_cache(self, kv_cache: Any, length: int) -> tuple[HasBytes | None, HasBytes]:
+    def split_kv_cache(self, kv_cache: Any, length: int) -> tuple[HasBytes, HasBytes]:
         return self._runner.split_kv_cache(kv_cache, length)
 
     def logits(self, outputs: Sequence[Array], branches: Sequence[Branch]) -> list[BranchLogits]:

@@ -39,9 +39,10 @@ class HiddenStates:
         self._step_tokens = settings.step_tokens or _STEP_TOKENS[loaded.device.type]
         one, other = self.prepare("a"), self.prepare("1")
         # The last token that these share may still merge with another state's first.
-        self._opening = Node(one[: shared_length(one, other) - 1], parent=Node(()))
+        self._opening = Node(one[: shared_length(one, other) - 1], parent=Node(()), continues=True)
         if self._runner.packs:
-            self._opening.kv_cache = self._runner.run([self._opening], abandoned=lambda: False)[0].kv_cache
+            (computed,) = self._runner.run([self._opening], abandoned=lambda: False)
+            self._opening.kv_cache, self._opening.snapshot = computed.kv_cache, computed.snapshot
 
     def prepare(self, text: str) -> Tokens:
         instruction, before_state, prefill = self._wording

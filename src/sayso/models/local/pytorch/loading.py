@@ -1,5 +1,6 @@
 """Puts a model's weights on a device, in a precision that is fast there, behind the right runner."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -29,9 +30,14 @@ from sayso.models.local.pytorch.cpu import (
 from sayso.models.local.pytorch.devices import DTYPES, fitting_in_memory, pick_device, pick_precision, taking_turns
 from sayso.models.local.pytorch.int8.conversion import compute_in_int8
 from sayso.models.local.pytorch.packed import PackedRunner
+from sayso.models.local.pytorch.recurrent.mixers import swap_mixers
+from sayso.models.local.pytorch.recurrent.runner import HybridRunner
 from sayso.models.local.pytorch.snapshot import SnapshotRunner
 from sayso.models.local.pytorch.vision import Vision
 from sayso.models.local.tokens.chat import ChatEncoder
+
+# Qwen3.5's 16-bit checkpoints have these vectors in float32, which is no reason to widen all their matrices.
+_WIDE_VECTOR = re.compile(r"model\..*(layers\.\d+\.linear_attn\.(?:A_log|norm\.weight))")
 
 
 @dataclass(frozen=True)
@@ -52,26 +58,30 @@ def load_model(folder: Path, settings: Settings, depth: int | None = None) -> Lo
     with quietly(), taking_turns():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        packs = architectures.can_pack(config)
+        packs = architectures.can_pack(config, device.type)
         if precision == "int8" and not packs:
             problem = f"got 'int8', which sayso does not have for the architecture {quote(config.model_type)}."
             raise InvalidRequestError(f"{problem} Use 'auto'.", ("precision",))
         has_vision = config.model_type in architectures.VISION_MODEL_TYPES
         weights = partial(_weights, AutoModelForImageTextToText if has_vision else AutoModelForCausalLM, folder)
         if packs and device.type == "cpu" and dtype == torch.float32:
-            model = _cpu_model(weights, _stored_dtype(folder))
+            model = _cpu_model(weights, folder)
         else:
             model = weights(dtype).to(device)
             if device.type == "cpu" and dtype == torch.float32:
                 swap_linears(model, ShortInputLinear)
+        is_hybrid = architectures.is_hybrid(config.get_text_config())
+        if packs and is_hybrid:
+            swap_mixers(model.get_decoder())
         vision = _vision(model, folder, tokenizer) if has_vision and packs else None
         if not tokenizer.chat_template:
             raise ValueError("it has no chat template. Use an instruction-tuned model.")
         max_tokens = min(architectures.context_tokens(config.get_text_config()), settings.max_prompt_tokens)
         # Packed keys and values can be cut anywhere later on. A snapshot has to be taken in the right place.
-        encoder = ChatEncoder(tokenizer, max_tokens, finds_seams=not packs, wants_parts=vision is not None)
-        opening = compute_in_int8(model, folder, encoder, depth) if precision == "int8" else None
-        runner = PackedRunner(model, dtype, vision, opening) if packs else SnapshotRunner(model, dtype)
+        encoder = ChatEncoder(tokenizer, max_tokens, finds_seams=is_hybrid or not packs, wants_parts=vision is not None)
+        runner_class = HybridRunner if is_hybrid else PackedRunner
+        opening = compute_in_int8(model, folder, encoder, depth, runner_class) if precision == "int8" else None
+        runner = runner_class(model, dtype, vision, opening) if packs else SnapshotRunner(model, dtype)
     layers = next(module for module in model.get_decoder().modules() if isinstance(module, nn.ModuleList))
     if depth:
         del layers[depth:]
@@ -82,11 +92,14 @@ def load_model(folder: Path, settings: Settings, depth: int | None = None) -> Lo
     return LoadedModel(runner, layers, encoder, device, vision)
 
 
-def _cpu_model(weights: Callable[[torch.dtype], Any], stored: torch.dtype) -> Any:
-    model = weights(stored)
+def _cpu_model(weights: Callable[[torch.dtype], Any], folder: Path) -> Any:
+    model = weights(_stored_dtype(folder))
     if any(buffer.is_floating_point() and buffer.dtype != torch.float32 for buffer in model.buffers()):
         model = weights(torch.float32)  # A constant of the model was rounded as it was built.
     compute_in_float32(model.base_model, model.get_decoder())
+    for name, file in _stored_tensors(folder):
+        if match := _WIDE_VECTOR.fullmatch(name):
+            model.get_decoder().get_parameter(match[1]).data = file.get_tensor(name).float()
     return model
 
 
@@ -102,11 +115,16 @@ def _vision(model: Any, folder: Path, tokenizer: Any) -> Vision:
 
 def _stored_dtype(folder: Path) -> torch.dtype:
     """The narrowest type that loses nothing. The files are asked, since a config's word may be out of date."""
-    stored = set()
-    for path in folder.glob("*.safetensors"):
-        with safe_open(path, "pt") as tensors:
-            stored |= {tensors.get_slice(name).get_dtype() for name in tensors.keys()}  # noqa: SIM118
+    tensors = ((name, file) for name, file in _stored_tensors(folder) if not _WIDE_VECTOR.fullmatch(name))
+    stored = {file.get_slice(name).get_dtype() for name, file in tensors}
     return torch.bfloat16 if stored == {"BF16"} else torch.float16 if stored == {"F16"} else torch.float32
+
+
+def _stored_tensors(folder: Path) -> Iterator[tuple[str, Any]]:
+    """Each one's name, and its file, which is open until the next."""
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            yield from ((name, file) for name in file.keys())  # noqa: SIM118
 
 
 def _weights(auto_class: Any, folder: Path, dtype: torch.dtype) -> Any:

@@ -16,7 +16,7 @@ from sayso.models.local.pytorch.devices import computing
 from sayso.models.local.pytorch.vision import Vision
 
 # What follows attention, and treats each row by itself.
-_ROW_BY_ROW = ("self_attn.o_proj", "mlp", "shared_mlp", "block_sparse_moe")
+_ROW_BY_ROW = ("self_attn.o_proj", "self_attn.out_proj", "mlp", "shared_mlp", "block_sparse_moe", "feed_forward")
 
 
 class LastLayer:
@@ -45,6 +45,7 @@ class PackedRunner:
     """A node's KV cache is the keys and values of its own tokens. Its output is its last hidden state."""
 
     packs = True
+    needs_snapshots = False
 
     def __init__(self, model: Any, dtype: torch.dtype, vision: Vision | None, opening: Node | None = None) -> None:
         """An int8 model comes with its `opening`, computed in float32."""
@@ -63,11 +64,15 @@ class PackedRunner:
         """From now on, the last layer's output is right only at the last token of each node."""
         self._last_layer = LastLayer(self._decoder.layers[-1])
 
-    @computing()
     def run(self, nodes: Sequence[Node], abandoned: Callable[[], bool]) -> list[Computed]:
+        return self._forward(nodes, abandoned)
+
+    @computing()
+    def _forward(self, nodes: Sequence[Node], abandoned: Callable[[], bool], **for_layers: Any) -> list[Computed]:
         opening = self._opening if nodes[0].end <= self.cacheable_tokens else None
+        attending = [index for index, layer in enumerate(self._decoder.layers) if getattr(layer, "self_attn", None)]
         # Rounding to int8 would blow a difference in the last bit up into one that shows, so its steps are aligned.
-        step = PackedStep(nodes, len(self._decoder.layers), abandoned, self._opening is not None, opening)
+        step = PackedStep(nodes, attending, abandoned, self._opening is not None, opening)
         filler = [0] * (-step.rows % self._row_multiple)
         tokens = [token for node in nodes for token in node.tokens] + filler
         positions = [position for node in nodes for position in range(node.start, node.end)] + filler
@@ -80,9 +85,8 @@ class PackedRunner:
             inputs = {"inputs_embeds": self._vision.embed(tokens)[None]}
         else:
             inputs = {"input_ids": torch.tensor([tokens], device=device)}
-        hidden = self._decoder(
-            **inputs, position_ids=torch.tensor([positions], device=device), use_cache=False, step=step
-        )
+        position_ids = torch.tensor([positions], device=device)
+        hidden = self._decoder(**inputs, position_ids=position_ids, use_cache=False, step=step, **for_layers)
         return [
             Computed(
                 kv_cache=None if node.parent is None else step.kv_cache(node),

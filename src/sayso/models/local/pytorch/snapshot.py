@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -21,12 +21,13 @@ class Snapshot:
 
 
 class SnapshotRunner:
-    """A node's KV cache is the model's own cache after its whole path.
+    """A node's snapshot is the model's own cache after its whole path.
 
     Its output is the model's own logits, since an unknown architecture may do anything after its output head.
     """
 
     packs = False
+    needs_snapshots = True
 
     def __init__(self, model: Any, dtype: torch.dtype) -> None:
         self._model = model
@@ -39,14 +40,12 @@ class SnapshotRunner:
         (node,) = nodes
         if node.parent is None:
             return [Computed(None, self._forward(node.tokens, use_cache=False)[0])]
-        resumed = {"cache": copy.deepcopy(node.parent.kv_cache.cache)} if node.start else {}
+        resumed = {"cache": copy.deepcopy(node.parent.snapshot.cache)} if node.start else {}
         logits, cache = self._forward(node.tokens, use_cache=True, **resumed)
-        goes_on = node.children or node.generates
-        return [Computed(Snapshot(cache, _tensor_bytes(cache, set())) if goes_on else None, logits)]
+        return [Computed(None, logits, Snapshot(cache, _tensor_bytes(cache, set())) if node.goes_on else None)]
 
-    def split_kv_cache(self, kv_cache: Snapshot, length: int) -> tuple[None, Snapshot]:
-        """A recurrent state cannot be wound back, so the first part will be computed again."""
-        return None, kv_cache
+    def split_kv_cache(self, kv_cache: Any, length: int) -> NoReturn:
+        raise AssertionError("only a runner that packs gives its nodes a KV cache")
 
     @computing()
     def logits(self, outputs: Sequence[Tensor], branches: Sequence[Branch]) -> list[BranchLogits]:

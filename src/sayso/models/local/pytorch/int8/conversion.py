@@ -59,13 +59,19 @@ SAMPLE = Prompt(
 _GROUPS = (
     ("q_proj", "k_proj", "v_proj"),
     ("qkv_proj",),
+    ("in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a"),
+    ("in_proj",),
     ("o_proj",),
+    ("out_proj",),
     ("gate_proj", "up_proj"),
     ("gate_up_proj",),
     ("down_proj",),
     ("input_linear",),
     ("output_linear",),
+    ("w1", "w3"),
+    ("w2",),
 )
+_MLPS = ("mlp", "shared_mlp")
 # Most heads park their attention on a prompt's first tokens, so an error there is an error everywhere.
 _OPENING_TOKENS = 24
 # An error in the later layers hardly moves an answer.
@@ -100,9 +106,11 @@ class _Group:
 
 
 @torch.inference_mode()
-def compute_in_int8(model: Any, folder: Path, encoder: ChatEncoder, depth: int | None) -> Node:
+def compute_in_int8(
+    model: Any, folder: Path, encoder: ChatEncoder, depth: int | None, runner_class: type[PackedRunner]
+) -> Node:
     """Converts the first `depth` layers, or all. Returns the usual opening of a prompt, computed in float32."""
-    read = stored_tensors(folder, lambda: _convert(model, encoder.sample_tokens(SAMPLE)))
+    read = stored_tensors(folder, lambda: _convert(model, encoder.sample_tokens(SAMPLE), runner_class))
     scratch = new_scratch()
     decoder = model.get_decoder()
     swap = _swap_and_fuse if architectures.can_fuse(decoder.config) else _swap
@@ -119,9 +127,9 @@ def _swap(layer: Any, groups: Sequence[tuple[_Group, Rounded]], scratch: Tensor)
 
 def _swap_and_fuse(layer: Any, groups: Sequence[tuple[_Group, Rounded]], scratch: Tensor) -> None:
     # Within a module, the groups come in the order of `_GROUPS`.
-    (query, query_weights), (output, output_weights) = (each for each in groups if each[0].path == "self_attn")
-    (mlp, up_weights), (_, down_weights) = (each for each in groups if each[0].path != "self_attn")
-    query.replace_with(Int8Projection(query_weights, scratch, layer.input_layernorm))
+    (inputs, input_weights), (output, output_weights) = (each for each in groups if each[0].path not in _MLPS)
+    (mlp, up_weights), (_, down_weights) = (each for each in groups if each[0].path in _MLPS)
+    inputs.replace_with(Int8Projection(input_weights, scratch, layer.input_layernorm))
     output.replace_with(Int8Projection(output_weights, scratch))
     gate_and_up = Int8Projection(up_weights, scratch, layer.post_attention_layernorm)
     setattr(layer, mlp.path, Int8SwiGlu(gate_and_up, Int8Projection(down_weights, scratch)))
@@ -136,12 +144,13 @@ def _groups(layers: Sequence[nn.Module]) -> Iterator[_Group]:
                     yield _Group(index, path, parent, names)
 
 
-def _convert(model: Any, sample: Tokens) -> dict[str, Tensor]:
+def _convert(model: Any, sample: Tokens, runner_class: type[PackedRunner]) -> dict[str, Tensor]:
     """Each group is rounded as the sample passes through it, in float32."""
-    runner = PackedRunner(model, torch.float32, None)
-    opening = Node(sample[:_OPENING_TOKENS], Node(()))
+    runner = runner_class(model, torch.float32, None)
+    opening = Node(sample[:_OPENING_TOKENS], Node(()), continues=True)
     rest = Node(sample[_OPENING_TOKENS:], opening, opening.end)
-    opening.kv_cache = runner.run([opening], abandoned=lambda: False)[0].kv_cache
+    (computed,) = runner.run([opening], abandoned=lambda: False)
+    opening.kv_cache, opening.snapshot = computed.kv_cache, computed.snapshot
     tensors = {"opening.tokens": torch.tensor(opening.tokens), "opening.kv_cache": opening.kv_cache}
     layers = model.get_decoder().layers
 

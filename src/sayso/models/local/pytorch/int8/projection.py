@@ -59,9 +59,9 @@ class Int8Projection(nn.Module):
     def __init__(self, rounded: Rounded, scratch: Tensor, norm: Any = None) -> None:
         super().__init__()
         self.bias = rounded.bias
-        self._epsilon = 0.0 if norm is None else float(norm.variance_epsilon)
         self._is_normed = norm is not None
-        gains = rounded.gains if norm is None else rounded.gains * norm.weight.detach()
+        norm_gains, self._epsilon = (1.0, 0.0) if norm is None else _gains_and_epsilon(norm)
+        gains = rounded.gains * norm_gains
         self._scaling = gains.numpy(), rounded.shifts.numpy(), int(rounded.widths.prod())
         steps = rounded.steps / kernels.LARGEST
         self._product = make_product(rounded.weights, steps, -kernels.ZERO * rounded.sums * steps, scratch)
@@ -89,6 +89,12 @@ class Int8Projection(nn.Module):
 
     def _scaled(self, products: Tensor, peaks: Tensor) -> Tensor:
         return torch.addcmul(self.bias, products, peaks, out=products)
+
+
+def _gains_and_epsilon(norm: Any) -> tuple[Tensor, float]:
+    if type(norm).__name__ == "Qwen3_5RMSNorm":  # Its weights are centred on zero.
+        return 1 + norm.weight.detach(), float(norm.eps)
+    return norm.weight.detach(), float(norm.variance_epsilon)
 
 
 class Int8SwiGlu(nn.Module):
