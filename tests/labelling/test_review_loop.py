@@ -15,8 +15,8 @@ from sayso.data.labelled import labelled_rows
 from sayso.training.sources import SMALL_EMBEDDER
 from tests.support.keywords import Keywords
 from tests.support.labelling import STATES, noul_reply, read_csv, write_csv, write_states
-from tests.support.words import ANIMALS, COLOURS
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
+from tests.support.words import ANIMALS, COLOURS
 
 STARS = {"stars": {"type": "score", "criteria": ["1", "2", "3"]}}
 

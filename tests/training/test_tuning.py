@@ -17,8 +17,8 @@ from sayso.training import tuning
 from sayso.training.dataset import Dataset, distinct_rows
 from sayso.training.sources import SMALL_EMBEDDER, Sources
 from sayso.training.tuning import Examples, pair_in
-from tests.support.words import ANIMALS, COLOURS
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
+from tests.support.words import ANIMALS, COLOURS
 
 TUNED = {"features": ["tuned"], "embedder": SMALL_EMBEDDER, "report": False}
 

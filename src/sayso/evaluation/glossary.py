@@ -35,7 +35,7 @@ GLOSSARY = {
         "use any. A lower cut finds more of the yeses, and raises more false alarms."
     ),
     "false alarms": "Rows that were given an answer, such as yes, though their label is another.",
-    "candidate": "A kind of classifier that the fit tried. One that is dropped was not worth trying on more rows.",
+    "candidate": "A kind of classifier that the fit tried. One that is dropped added too little for its time.",
     "training rows": (
         "The rows that the fit learnt from. Each was scored by a classifier that had not seen it. The scores also "
         "picked the winner, which flatters it a little."

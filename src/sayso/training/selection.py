@@ -149,7 +149,7 @@ class ModelSelection:
     def no_fit(self) -> Candidate | None:
         """The language model's answers as they are, if it has been asked."""
         readout = self.members.get(READOUT)
-        return readout and self.scored(NO_FIT, [readout], readout.parts[0])
+        return self.scored(NO_FIT, [readout], readout.parts[0]) if readout else None
 
     def scored(
         self, name: str, members: Collection[Member], fitted: OutOfFold, cascade: Cascade | None = None

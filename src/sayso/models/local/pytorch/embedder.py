@@ -113,7 +113,7 @@ class Embedder:
             batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]
             inputs = self._tokenizer.pad({"input_ids": [windows[index] for index in batch]}, return_tensors="pt")
             hidden = self.model(**inputs.to(self.model.device)).last_hidden_state
-            pooled[batch] = self._pooling.pool(hidden, inputs["attention_mask"]).float().cpu()
+            pooled[batch] = self._pooling.pool(hidden, inputs["attention_mask"]).cpu()
             start += len(batch)
         return normalize(self._pooling.dense(pooled))
 

@@ -16,6 +16,8 @@ Array = NDArray[Any]
 _ENCODER_RATE = 2e-4
 _HEAD_RATE = 1e-2
 _WARM_UP_SHARE = 0.1
+# Their changes go into the fitted folder, at two bytes each.
+_MOST_TUNED_WEIGHTS = 50_000_000
 
 
 class Texts:
@@ -61,16 +63,15 @@ class TunedEmbedder:
 
 
 class Tuner(TunedEmbedder):
-    """Trains the upper half of the layers, with no dropout, and in bfloat16 on a CPU that has it."""
+    """Trains the upper half of the layers, with no dropout, so that the same rows give the same encoder."""
 
     def __init__(self, embedder: Embedder, split: Callable[[str], Sequence[str]]) -> None:
         super().__init__(embedder, split, {})
         model = embedder.model
-        if model.device.type == "cpu":
-            model.set_attn_implementation("eager")  # The fused kernel's backward pass takes as long as all the rest.
         model.requires_grad_(False)
         layers = max((each for each in model.modules() if isinstance(each, nn.ModuleList)), key=len)
-        layers[len(layers) // 2 :].requires_grad_(True)
+        affordable = _MOST_TUNED_WEIGHTS // sum(weights.numel() for weights in layers[-1].parameters())
+        layers[-max(1, min(len(layers) // 2, affordable)) :].requires_grad_(True)
         self._tuned = {name: weights for name, weights in model.named_parameters() if weights.requires_grad}
         self._original = {name: weights.detach().clone() for name, weights in self._tuned.items()}
 
@@ -94,9 +95,7 @@ class Tuner(TunedEmbedder):
         )
         for prepared, targets in batches:
             with taking_turns(), torch.enable_grad():
-                with self._mixed_precision():
-                    vectors = self._vectors(prepared)
-                logits = vectors.float() @ own_head[:-1] + own_head[-1]
+                logits = self._vectors(prepared) @ own_head[:-1] + own_head[-1]
                 logs = torch.cat([each.log_softmax(dim=1) for each in logits.split(list(answers), dim=1)], dim=1)
                 (-(logs * torch.from_numpy(targets)).sum()).backward()
                 optimizer.step()
@@ -114,8 +113,3 @@ class Tuner(TunedEmbedder):
                 changes[name] = (weights - self._original[name]).cpu().numpy()
                 weights.copy_(self._original[name])
         return changes
-
-    def _mixed_precision(self) -> torch.autocast:
-        """A CPU that emulates bfloat16 is many times slower in it, and a GPU is not kept busy by batches so small."""
-        on_cpu = self._embedder.model.device.type == "cpu"
-        return torch.autocast("cpu", torch.bfloat16, on_cpu and bool(torch.cpu.get_capabilities().get("avx512_bf16")))
