@@ -30,8 +30,9 @@ _PERFECT = 0.01
 _LEAST_ROWS_TO_BE_PERFECT = 150
 # Of an even split of the rows. An answer that is rarer still gains no more weight in the loss.
 _LEAST_SHARE = 0.05
-# The priors of the parts' weights: two standard deviations, and a mean.
-_FIRM, _LOOSE = 0.3, 0.5
+# The standard deviation of a weight that a few rows should not move far.
+_FIRM = 0.3
+# The weight that a head is expected to have beside the readout, before any row says otherwise.
 _BESIDE_THE_READOUT = 0.35
 
 
@@ -216,10 +217,9 @@ class ModelSelection:
         # A member that has read only a sample joins later, so that the others' weights are set on all their rows.
         if further := [each for each in members if each.rows > rows]:
             behind = [each for each in members if each not in further]
-            return [Part(self.pool(further).fitted, 1.0, _FIRM), *_sharing(behind, 0.0, None)]
-        deviation = _LOOSE if self.has_few_rows else None
+            return [Part(self.pool(further).fitted, 1.0, _FIRM), *_sharing(behind, 0.0)]
         class_prior = ClassPrior().fit([], self.labels(rows))
-        return [*_sharing(members, 1.0, deviation), Part(class_prior, class_prior.usual_weight, deviation)]
+        return [*_sharing(members, 1.0), Part(class_prior, class_prior.usual_weight)]
 
 
 def _starting_from(readout: OutOfFold) -> Part:
@@ -229,7 +229,7 @@ def _starting_from(readout: OutOfFold) -> Part:
     return Part(readout, 1.0, max(_FIRM, 3 * (1 / variation - 1)))
 
 
-def _sharing(members: Sequence[Member], scale: float, deviation: float | None) -> list[Part]:
+def _sharing(members: Sequence[Member], scale: float, deviation: float | None = None) -> list[Part]:
     """Parts mostly say the same thing, so together they count for no more than two of them."""
     parts = [part for member in members for part in member.parts]
     crowding = max(1.0, sum(part.usual_weight for part in parts) / 2)

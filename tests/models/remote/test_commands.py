@@ -78,7 +78,8 @@ def test_fit_calibrates_the_servers_readout(serving, sayso, folder, tmp_path):
     status, shown, _ = sayso(*command)
     result = json.loads(shown)["questions"]["urgent"]
     names = {name for candidate in result["candidates"] for name in candidate["name"].split(" + ")}
-    assert (status, names, "readout" in result["chosen"]) == (0, {"words", "all-MiniLM-L6-v2", "readout"}, True)
+    assert (status, "readout" in result["chosen"]) == (0, True)
+    assert names == {"no fit", "words", "all-MiniLM-L6-v2", "readout"}
     assert evaluate(CASES[80:], ONE, base_url=stub.url).overall.accuracy < 0.7
     assert evaluate(CASES[80:], fitted=folder, base_url=stub.url).overall.accuracy == 1
     assert "127.0.0.1" not in "".join((folder / name).read_text() for name in ("fit.json", "report.html"))
