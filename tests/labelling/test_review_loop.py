@@ -173,7 +173,7 @@ def test_a_head_is_trained_further_on_the_rows_that_it_is_unsure_of(tmp_path, mo
     monkeypatch.setattr("sayso.training.fit.render_report", lambda *_: "")
     result = label(data, {"money": MONEY}, out, model=model, embedder=SMALL_EMBEDDER, distil=plan)
     fits = [stage.states for stage in result.stages if stage.name == "fit"]
-    assert fits[0] == 50 < fits[1]
+    assert fits[0] == 60 < fits[1]
     assert "try 2" in result.notes[0]
     assert result.answered_by.get("fitted head", 0) > 50, result.notes
     assert len(model.asked) == len(set(model.asked))
