@@ -11,6 +11,7 @@ import random
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 from itertools import batched, islice, product
 from pathlib import Path
 from statistics import fmean
@@ -28,19 +29,26 @@ from benchmarks.data import ALL_SETS, SETS, read_rows
 from sayso import evaluate, fit
 from sayso.config import FeatureKind, Settings
 from sayso.core.questions import outcomes
+from sayso.core.states import parse_state
 from sayso.data.labelled import TooFewLabelsError
+from sayso.evaluation.metrics import measure
 from sayso.models.encoders.batching import open_encoder
-from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel
+from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel, feature_text
 from sayso.models.fitted.folder import read_folder
+from sayso.models.fitted.heads import READOUT
 from sayso.training.sources import SMALL_EMBEDDER
 
 FITTED_SETS = [name for name in SETS if name != "jevbench"]
 MAX_ERROR = 0.05
 
 
+def encode(rows, spec):
+    encoder = open_encoder(spec, Settings())
+    return encoder.compute([encoder.prepare(feature_text(parse_state(row["state"]))) for row in rows])
+
+
 def embed(rows, name=SMALL_EMBEDDER):
-    embedder = open_encoder(EmbedderFeatures(model=PinnedModel.find(name)), Settings())
-    return np.stack(embedder.compute([embedder.prepare(row["state"]) for row in rows]))
+    return np.stack(encode(rows, EmbedderFeatures(model=PinnedModel.find(name))))
 
 
 def score(question, truth, answers):
@@ -141,20 +149,39 @@ def label_indices(rows, questions):
     return np.array([[index(question, row["labels"][key]) for key, question in questions.items()] for row in rows])
 
 
+def with_heads(heads, predictions, rows, vectors):
+    """What the heads make of the language model's predictions. `vectors` keeps the rows' features for other draws.
+
+    `evaluate` would give the same, but would have the language model answer every row again for each fit.
+    """
+    for spec in {spec for head in heads.values() for spec in head.inputs} - {READOUT, *vectors}:
+        vectors[spec] = {f"row {number}": vector for number, vector in enumerate(encode(rows, spec), 1)}
+
+    def changed(prediction):
+        features = {spec: own[prediction.place] for spec, own in vectors.items()}
+        features[READOUT] = np.array(list(prediction.probabilities.values()))
+        probabilities = heads[prediction.question_id].decide(features).probabilities
+        return replace(prediction, probabilities=dict(zip(prediction.probabilities, probabilities, strict=True)))
+
+    return [changed(each) if each.question_id in heads else each for each in predictions]
+
+
 def few_labels(arguments, folder):
     """The draws share no row. One whose labels are all alike gives no fit, and so counts as no gain."""
     print("| Set | Rows | Skill with no fit | Fitted | Worst draw | Best draw | Accuracy with no fit | Fitted |")
     options = client_options(arguments, folder)
     for name, count in product(arguments.sets, filter(None, arguments.rows)):
         train, test = read_rows(arguments.data, name, "train"), read_rows(arguments.data, name)[: arguments.test_rows]
-        no_fit, fitted = evaluate(test, **options).overall, []
+        plain, vectors, fitted = evaluate(test, **options), {}, []
+        no_fit = plain.overall
         for draw in islice(batched(train, count, strict=False), arguments.draws):
             try:
                 fit(draw, None, folder / "draw.fit", features=arguments.features, report=False, **options)
             except TooFewLabelsError:
                 fitted.append(no_fit)
             else:
-                fitted.append(evaluate(test, fitted=folder / "draw.fit", store=options["store"]).overall)
+                predictions = with_heads(read_folder(folder / "draw.fit").heads, plain.predictions, test, vectors)
+                fitted.append(measure(predictions, seconds=1, tokens=0))
         skills, accuracy = [each.skill for each in fitted], fmean(each.accuracy for each in fitted)
         print_row(name, count, no_fit.skill, fmean(skills), min(skills), max(skills), no_fit.accuracy, accuracy)
 
