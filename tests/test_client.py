@@ -10,7 +10,6 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from pathlib import Path
 
 import pytest
 import torch
@@ -263,13 +262,13 @@ def test_every_setting_is_a_typed_option():
         (0, 0, False, ("cpu", "float32")),
     ],
 )
-def test_the_device_and_precision_follow_the_hardware(monkeypatch, tiny, gpus, capability, mps, expected):
+def test_the_device_and_precision_follow_the_hardware(monkeypatch, gpus, capability, mps, expected):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (capability, 0))
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))
     device = pick_device("auto")
-    assert (device.type, pick_precision("auto", device, Path(tiny))) == expected
+    assert (device.type, pick_precision(device, suits_int8=lambda: False)) == expected
 
 
 def test_damaged_models_are_refused_and_never_answer(make_tiny):

@@ -99,7 +99,7 @@ class Model(Protocol):
 
     @abstractmethod
     def identity(self) -> Task[Identity]:
-        """Loads nothing."""
+        """Loads nothing, except to settle the precision of weights that are new to this machine."""
 
     @abstractmethod
     def prepare(self, questions: CheckedQuestions) -> Task[Decider]:

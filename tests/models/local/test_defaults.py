@@ -28,11 +28,11 @@ def test_each_shipped_readout_is_for_its_weights_and_this_wording():
 
 
 def test_the_small_model_has_a_learned_readout_unless_it_is_switched_off():
-    with SystemOneClient(model=GRANITE) as client:
+    with SystemOneClient(model=GRANITE, precision="float32") as client:
         answers = client.system_one(TICKET, PLAIN_QUESTIONS).answers
     assert answers["weather"].noul < 0.5 < answers["refund"].noul
     assert answers["team"].choice == "billing"
-    with SystemOneClient(model=GRANITE, calibrate=False) as client:
+    with SystemOneClient(model=GRANITE, precision="float32", calibrate=False) as client:
         (reading,) = client.system_one(TICKET, {"q": Noul()}, diagnostics=True).diagnostics["q"]
     assert reading.logits.keys() == {"true", "false"}
 

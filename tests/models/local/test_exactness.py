@@ -44,7 +44,7 @@ def check_random_request(model, client, random, with_examples):
 @pytest.mark.parametrize("model", [SMOL, pytest.param(GRANITE, marks=pytest.mark.slow)])
 def test_real_models_cold_warm_after_eviction_and_in_company(model, prompt):
     random = Random(f"{model} {prompt}")
-    with SystemOneClient(model=model, prompt=prompt, device="cpu") as client:
+    with SystemOneClient(model=model, prompt=prompt, device="cpu", precision="float32") as client:
         assert client.model.runtime.engine.scheduler.runner.packs
         for _ in range(1 if prompt == "v1" else 2):
             check_random_request(model, client, random, with_examples=prompt != "v1")

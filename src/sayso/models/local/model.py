@@ -92,7 +92,8 @@ class LocalModel(LanguageModel):
         return LocalModel, (with_full_names(self.settings), self.release)
 
     def _open_runtime(self) -> Runtime:
-        runtime = Runtime(self._folder, self.settings, self._learned.card.layers if self._learned else ())
+        layers = self._learned.card.layers if self._learned else ()
+        runtime = Runtime(self._folder, with_resolved_precision(self.settings, self._folder), layers)
         self._concurrency = runtime.concurrency
         return runtime
 
@@ -139,9 +140,18 @@ def resolved_precision(settings: Settings, folder: Path) -> Precision:
     if settings.precision != "auto":
         return settings.precision
     with loading(settings.model):
+        from sayso.models.local.int8_trial import suits_int8
         from sayso.models.local.pytorch.devices import pick_device, pick_precision
 
-    return pick_precision("auto", pick_device(settings.device), folder)
+    def open_model(precision: Precision) -> LocalModel:
+        own = settings.model_dump(include={"model", "revision"})
+        return LocalModel(Settings(**own, device="cpu", precision=precision, calibrate=False))
+
+    return pick_precision(pick_device(settings.device), lambda: suits_int8(settings.model, folder, open_model))
+
+
+def with_resolved_precision(settings: Settings, folder: Path) -> Settings:
+    return settings.model_copy(update={"precision": resolved_precision(settings, folder)})
 
 
 def with_full_names(settings: Settings) -> Settings:

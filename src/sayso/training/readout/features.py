@@ -15,7 +15,7 @@ from sayso.core.states import parse_state
 from sayso.lm.heads import Array, unit_length
 from sayso.lm.prompts.learned import LearnedWording, View
 from sayso.models.checkpoints import tokenizer_digest, weights_digest
-from sayso.models.local.model import resolved_precision
+from sayso.models.local.model import with_resolved_precision
 from sayso.models.local.reader import LocalReader, Runtime
 from sayso.util.files import digest
 from sayso.util.tasks import Task
@@ -66,10 +66,11 @@ class HiddenStates:
     """Each layer is kept apart, so a second run with some of the same layers computes nothing."""
 
     def __init__(self, folder: Path, settings: Settings, layers: Sequence[int], runner: BulkRunner) -> None:
+        settings = with_resolved_precision(settings, folder)
         self._worker = _HiddenStateWorker(folder, settings, layers)
         self._layers = layers
         self._runner = runner
-        self._model = digest(weights_digest(folder), tokenizer_digest(folder), resolved_precision(settings, folder))
+        self._model = digest(weights_digest(folder), tokenizer_digest(folder), settings.precision)
 
     def compute(self, views: Sequence[View]) -> None:
         items = {key: _Item(key, view) for view in views for key in [self._key(view)]}

@@ -2,16 +2,14 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
-from pathlib import Path
 
 import torch
 
 from sayso.config import Precision
 from sayso.errors import InvalidRequestError, first_line, quote
-from sayso.models.local.measured import measured_model
 from sayso.models.local.pytorch.cpu import has_int8_kernel
 
 # In int8, all but the large matrix products stay in float32.
@@ -84,12 +82,10 @@ def computing() -> Iterator[None]:
         yield
 
 
-def pick_precision(precision: Precision, device: torch.device, folder: Path) -> Precision:
+def pick_precision(device: torch.device, suits_int8: Callable[[], bool]) -> Precision:
     """Most CPUs emulate bfloat16, many times slower than float32. Float16 overflows in some models."""
-    if precision != "auto":
-        return precision
     if device.type == "cpu":
-        return "int8" if has_int8_kernel() and measured_model(folder).checked_in_int8 else "float32"
+        return "int8" if has_int8_kernel() and suits_int8() else "float32"
     # From capability 7, as in a T4, torch can compute in bfloat16, which halves the memory if not the time.
     has_bfloat16 = device.type == "mps" or torch.cuda.get_device_capability(device)[0] >= 7
     return "bfloat16" if has_bfloat16 else "float32"

@@ -27,7 +27,7 @@ from sayso.models.local.pytorch.cpu import (
     release_helper_threads,
     swap_linears,
 )
-from sayso.models.local.pytorch.devices import DTYPES, fitting_in_memory, pick_device, pick_precision, taking_turns
+from sayso.models.local.pytorch.devices import DTYPES, fitting_in_memory, pick_device, taking_turns
 from sayso.models.local.pytorch.int8.conversion import compute_in_int8
 from sayso.models.local.pytorch.packed import PackedRunner
 from sayso.models.local.pytorch.recurrent.mixers import swap_mixers
@@ -51,9 +51,12 @@ class LoadedModel:
 
 @fitting_in_memory()
 def load_model(folder: Path, settings: Settings, depth: int | None = None) -> LoadedModel:
-    """With a `depth`, the model ends at that layer, and the output of every layer is right at every token."""
+    """With a `depth`, the model ends at that layer, and the output of every layer is right at every token.
+
+    The precision is not "auto".
+    """
     device = pick_device(settings.device, settings.precision)
-    precision = pick_precision(settings.precision, device, folder)
+    precision = settings.precision
     dtype = DTYPES[precision]
     with quietly(), taking_turns():
         config = AutoConfig.from_pretrained(folder, trust_remote_code=False)

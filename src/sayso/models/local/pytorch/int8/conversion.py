@@ -198,10 +198,14 @@ class _Part(nn.Module):
         return self._take(inputs)
 
 
+def stored_weights(model: Path) -> Path:
+    folder = cache_folder() / "int8" / digest(str(model.resolve()))[:16]
+    return folder / f"{digest(_RECIPE, weights_digest(model), tokenizer_digest(model))[:16]}.safetensors"
+
+
 def stored_tensors(model: Path, make: Callable[[], dict[str, Tensor]]) -> ReadTensors:
     """Each tensor can be read once. The file only saves time, so it is no fault if it is damaged or unwritable."""
-    folder = cache_folder() / "int8" / digest(str(model.resolve()))[:16]
-    file = folder / f"{digest(_RECIPE, weights_digest(model), tokenizer_digest(model))[:16]}.safetensors"
+    file = stored_weights(model)
     with suppress(OSError):
         if file.with_suffix(_CHECKSUM).read_bytes() == remembered_file_digest(file).encode():
             return partial(_read, file)
@@ -211,7 +215,7 @@ def stored_tensors(model: Path, make: Callable[[], dict[str, Tensor]]) -> ReadTe
     except (OSError, SafetensorError) as error:
         remedy = "Each start will make them again, until $SAYSO_CACHE names a folder with room."
         logging.getLogger("sayso").warning(
-            "Cannot keep the int8 weights in %s: %s. %s", folder, first_line(error), remedy
+            "Cannot keep the int8 weights in %s: %s. %s", file.parent, first_line(error), remedy
         )
     return lambda names: [tensors.pop(name) for name in names]
 

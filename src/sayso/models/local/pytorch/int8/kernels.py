@@ -48,14 +48,14 @@ def _compiled[F](**options: Any) -> Callable[[F], F]:
     return decorator
 
 
-def _kernel(function: Callable[..., None]) -> Callable[..., None]:
+def kernel(function: Callable[..., None]) -> Callable[..., None]:
     try:
         return _compiled(parallel=True, cache=True)(function)
     except RuntimeError:  # No folder can be written, as in a read-only container.
         return _compiled(parallel=True)(function)
 
 
-@_kernel
+@kernel
 def round_rows(
     inputs: Floats,
     is_normed: bool,
@@ -75,7 +75,7 @@ def round_rows(
         peaks[index] = _rotate_and_round(row, width, rounded[index])
 
 
-@_kernel
+@kernel
 def gate_and_round_rows(
     products: Floats,
     scales: Floats,
@@ -93,7 +93,7 @@ def gate_and_round_rows(
         gates, values, scale = products[index, :channels], products[index, channels:], scales[index]
         row = np.empty(channels, np.float32)
         for channel in range(channels):
-            gate = _silu(gates[channel] * scale + gate_bias[channel])
+            gate = silu(gates[channel] * scale + gate_bias[channel])
             row[channel] = gate * (values[channel] * scale + value_bias[channel]) * gains[channel] + shifts[channel]
         peaks[index] = _rotate_and_round(row, width, rounded[index])
 
@@ -107,7 +107,7 @@ def _mean_square(row: Floats) -> float:
 
 
 @_compiled(inline="always")
-def _silu(value: np.float32) -> np.float32:
+def silu(value: np.float32) -> np.float32:
     """The C library's exp is not vectorised. This takes the Taylor series of exp(x / 64), and squares it six times."""
     small = min(max(-value, np.float32(-24)), np.float32(24)) * np.float32(1 / 64)
     power = np.float32(1 / 24) + small * np.float32(1 / 120)

@@ -22,7 +22,7 @@ _templates: WeakValueDictionary[torch.Size, Tensor] = WeakValueDictionary()
 def pack(weights: Tensor) -> Tensor:
     """Only for inputs whose zero point is 0, since the sums that it would multiply are left as in the template."""
     if (template := _templates.get(weights.shape)) is not None:
-        packed = template.clone()
+        packed: Tensor = template.clone()
         blocks = _in_blocks(weights)
         _memory(packed)[: blocks.size].reshape(blocks.shape)[:] = blocks
         return packed

@@ -11,13 +11,13 @@ from numba import prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from sayso.models.local.pytorch.int8.kernels import Floats, _kernel, _silu
+from sayso.models.local.pytorch.int8.kernels import Floats, kernel, silu
 
 # The columns of a state do not affect one another. A strip of so many stays in the first cache for all of a node.
 STRIP_COLUMNS = 32
 
 
-@_kernel
+@kernel
 def convolve(inputs: Floats, weights: Floats, bias: Floats, has_silu: bool, outputs: Floats) -> None:
     """Depthwise. `weights` has a row for each tap, and `inputs` begins with the rows that the first output looks at."""
     for index in prange(len(outputs)):
@@ -30,10 +30,10 @@ def convolve(inputs: Floats, weights: Floats, bias: Floats, has_silu: bool, outp
                 row[channel] += given[channel] * weight[channel]
         if has_silu:
             for channel in range(len(row)):
-                row[channel] = _silu(row[channel])
+                row[channel] = silu(row[channel])
 
 
-@_kernel
+@kernel
 def scan(
     queries: Floats, keys: Floats, values: Floats, gates: Floats, before: Floats, after: Floats, outputs: Floats
 ) -> None:

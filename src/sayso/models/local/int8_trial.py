@@ -1,0 +1,94 @@
+"""Finds out, once for each model, whether int8 moves its answers little enough to be its default."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from statistics import fmean
+
+from transformers import AutoConfig
+
+from sayso.config import Precision
+from sayso.core.model import CheckedQuestion, Model, Trace
+from sayso.core.questions import Choice, Noul, Question, Score
+from sayso.core.states import parse_state
+from sayso.errors import SaysoError
+from sayso.models.checkpoints import loading
+from sayso.models.local.measured import measured_model
+from sayso.models.local.pytorch import architectures
+from sayso.models.local.pytorch.int8.conversion import stored_weights
+from sayso.util import tasks
+from sayso.util.files import atomic_write, cache_folder
+
+# About what llama.cpp's Q8_0 does to a small model.
+_MOST_SHIFT = 0.02
+# A smaller model is quick enough as it is, and would seldom repay its trial.
+_LEAST_BYTES = 600_000_000
+
+# They were written for this. Most are open to doubt, since rounding hardly moves an answer that is certain.
+_STATES = (
+    "The room was small but clean. Breakfast could have been better, and I am still waiting for my deposit.",
+    '{"order": 7731, "status": "delayed", "note": "Kunde fragt, ob wir bis Freitag liefern können"}',
+    "ok so the export thing did it again lol, not a big deal, just thought you'd want to know",
+    "Shares slipped 2% after the club named a new coach and put off plans for its stadium.",
+)
+_QUESTIONS: dict[str, Question] = {
+    "complaint": Noul(instructions="Is this a complaint?"),
+    "reply": Noul(instructions="Does it need a reply?"),
+    "money": Noul(instructions="Is money involved?"),
+    "formal": Noul(instructions="Is the tone formal?"),
+    "kind": Choice(instructions="What is it?", criteria=dict.fromkeys(["feedback", "news", "request"])),
+    "importance": Score(instructions="How important is it?", criteria=["Low", "Medium", "High"]),
+}
+
+_shifts: dict[Path, float] = {}
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def suits_int8(name: str, folder: Path, open_model: Callable[[Precision], Model]) -> bool:
+    if measured_model(folder).checked_in_int8:
+        return True
+    if sum(path.stat().st_size for path in folder.glob("*.safetensors")) < _LEAST_BYTES:
+        return False
+    with loading(name):
+        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    # The trial has no images, so it would not speak for a model that reads them.
+    if config.model_type in architectures.VISION_MODEL_TYPES or not architectures.can_pack(config, "cpu"):
+        return False
+    with _ONE_AT_A_TIME:
+        return _remembered_shift(folder, open_model) <= _MOST_SHIFT
+
+
+def _remembered_shift(folder: Path, open_model: Callable[[Precision], Model]) -> float:
+    note = cache_folder() / "int8" / "shifts" / stored_weights(folder).stem
+    with suppress(OSError, ValueError):
+        return float(note.read_text("ascii"))
+    if note not in _shifts:
+        logging.getLogger("sayso").warning("Trying this model in int8, once. To skip that, name a precision.")
+        _shifts[note] = mean_shift(open_model)
+        with suppress(OSError):  # Without the note, the next start only takes longer.
+            note.parent.mkdir(parents=True, exist_ok=True)
+            with atomic_write(note) as staged:
+                staged.write_text(str(_shifts[note]), "ascii")
+            if _shifts[note] > _MOST_SHIFT:
+                stored_weights(folder).unlink()
+    return _shifts[note]
+
+
+def mean_shift(open_model: Callable[[Precision], Model]) -> float:
+    """An answer's shift is the largest change from float32 in any of its probabilities."""
+    exact, rounded = _answers(open_model("float32")), _answers(open_model("int8"))
+    return fmean(
+        max(abs(one - other) for one, other in zip(*pair, strict=True)) if all(pair) else 1
+        for pair in zip(exact, rounded, strict=True)
+    )
+
+
+def _answers(model: Model) -> list[list[float]]:
+    """An answer that failed has no probabilities."""
+    with closing(model):
+        decider = tasks.run(model.prepare({key: CheckedQuestion.alone(key, each) for key, each in _QUESTIONS.items()}))
+        answered = [tasks.run(decider.decide(parse_state(state), Trace())) for state in _STATES]
+    decisions = [own[key] for own in answered for key in _QUESTIONS]
+    return [[] if isinstance(each, SaysoError) else list(each.probabilities) for each in decisions]
