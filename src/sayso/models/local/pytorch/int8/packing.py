@@ -22,11 +22,11 @@ _templates: WeakValueDictionary[torch.Size, Tensor] = WeakValueDictionary()
 def pack(weights: Tensor) -> Tensor:
     """Only for inputs whose zero point is 0, since the sums that it would multiply are left as in the template."""
     if (template := _templates.get(weights.shape)) is not None:
-        packed: Tensor = template.clone()
+        copy = template.clone()
         blocks = _in_blocks(weights)
-        _memory(packed)[: blocks.size].reshape(blocks.shape)[:] = blocks
-        return packed
-    packed = torch.ops.onednn.qlinear_prepack(weights, [USUAL_ROWS, weights.shape[1]])
+        _memory(copy)[: blocks.size].reshape(blocks.shape)[:] = blocks
+        return copy
+    packed: Tensor = torch.ops.onednn.qlinear_prepack(weights, [USUAL_ROWS, weights.shape[1]])
     if not any(side % _BLOCK for side in weights.shape):
         blocks = _in_blocks(weights)
         if np.array_equal(_memory(packed)[: blocks.size], blocks.ravel()):
