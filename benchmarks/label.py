@@ -118,7 +118,8 @@ def head(arguments, states, questions, scratch):
     options, stores = {"model": arguments.model, "embedder": arguments.embedder}, arguments.stores
     label(write_states(data, states), questions, output, store=stores / "alone.sqlite", **options)
     alone = {row["state"]: row["answer"] for row in read_answers(output)}
-    result = label(data, questions, output, distil=plan, store=stores / "with-head.sqlite", **options)
+    seconds, result = timed(label, data, questions, output, distil=plan, store=stores / "with-head.sqlite", **options)
+    print(f"the whole job, less what the store already had: {seconds:.0f} s", *result.stages, sep="\n")
     rows = read_answers(output)
     by_head, by_model = ([row for row in rows if (row["answered_by"] == HEAD) == wanted] for wanted in (True, False))
     same = sum(row["answer"] == alone[row["state"]] for row in by_head)

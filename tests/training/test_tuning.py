@@ -83,6 +83,7 @@ def test_rows_that_a_model_labelled_teach_what_the_labels_lack(folder):
     assert evaluate(rows(unseen), fitted=folder).overall.accuracy == 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_tuning_resumes_and_gives_the_same_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "_MOST_EPOCHS", 1)
     rows = [{"state": word, "labels": {"q": word in ANIMALS}} for word in ANIMALS + COLOURS]

@@ -1,4 +1,4 @@
-"""Stacking: one weight for each part's logits and one bias for each answer, which pool and calibrate them at once."""
+"""Stacking: a weight for each part's logits and a bias for each answer, which pool and calibrate them at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
