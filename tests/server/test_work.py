@@ -9,6 +9,7 @@ import pytest
 from sayso import AsyncSystemOneClient, InvalidRequestError, SystemOneClient, fit
 from sayso.core import question_set, questions
 from sayso.lm.prompts import formats
+from sayso.training.sources import SMALL_EMBEDDER
 from tests.support.keywords import Keywords
 from tests.support.servers import sayso_server, shared_client, wait_for
 from tests.support.tickets import QUESTIONS, tickets
@@ -138,7 +139,7 @@ def test_abandoned_work_keeps_its_place_and_stops_after_the_step_it_is_in(tiny, 
 
 
 def test_a_fits_embedder_stops_when_its_caller_has_left(tmp_path):
-    fit(tickets(60), QUESTIONS, tmp_path / "fit", features=["embedder"])
+    fit(tickets(60), QUESTIONS, tmp_path / "fit", features=["embedder"], embedder=SMALL_EMBEDDER)
 
     async def abandon(client, held):
         call = client.start("word " * 3000, None, None, None, client.new_trace(False))
