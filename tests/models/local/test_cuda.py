@@ -219,7 +219,7 @@ def test_a_long_list_gets_the_answer_of_the_cpu(tiny, embedder):
         assert probabilities(client.system_one(TICKET, LONG_LIST)) == pytest.approx(expected, abs=1e-4)
 
 
-@pytest.mark.parametrize("features", ["embedder", "hidden", "readout"])
+@pytest.mark.parametrize("features", ["embedder", "tuned", "hidden", "readout"])
 def test_a_fit_on_the_card_answers_on_the_cpu(tiny, embedder, tmp_path, features):
     options = {"model": tiny, "embedder": embedder, "device": "cuda", "precision": "float16"}
     fit(tickets(30), TICKET_QUESTIONS, tmp_path / "fit", features=[features], **options)
