@@ -7,8 +7,6 @@ from contextlib import closing, suppress
 from pathlib import Path
 from statistics import fmean
 
-from transformers import AutoConfig
-
 from sayso.config import Precision
 from sayso.core.model import CheckedQuestion, Model, Trace
 from sayso.core.questions import Choice, Noul, Question, Score
@@ -16,8 +14,8 @@ from sayso.core.states import parse_state
 from sayso.errors import SaysoError
 from sayso.models.checkpoints import loading
 from sayso.models.local.measured import measured_model
-from sayso.models.local.pytorch import architectures
 from sayso.models.local.pytorch.int8.conversion import stored_weights
+from sayso.models.local.pytorch.loading import is_packed_text_model
 from sayso.util import tasks
 from sayso.util.files import atomic_write, cache_folder
 
@@ -52,10 +50,9 @@ def suits_int8(name: str, folder: Path, open_model: Callable[[Precision], Model]
     if sum(path.stat().st_size for path in folder.glob("*.safetensors")) < _LEAST_BYTES:
         return False
     with loading(name):
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-    # The trial has no images, so it would not speak for a model that reads them.
-    if config.model_type in architectures.VISION_MODEL_TYPES or not architectures.can_pack(config, "cpu"):
-        return False
+        # The trial has no images, so it would not speak for a model that reads them.
+        if not is_packed_text_model(folder):
+            return False
     with _ONE_AT_A_TIME:
         return _remembered_shift(folder, open_model) <= _MOST_SHIFT
 

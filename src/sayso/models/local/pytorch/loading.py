@@ -95,6 +95,12 @@ def load_model(folder: Path, settings: Settings, depth: int | None = None) -> Lo
     return LoadedModel(runner, layers, encoder, device, vision)
 
 
+def is_packed_text_model(folder: Path) -> bool:
+    """On a CPU."""
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    return architectures.can_pack(config, "cpu") and config.model_type not in architectures.VISION_MODEL_TYPES
+
+
 def _cpu_model(weights: Callable[[torch.dtype], Any], folder: Path) -> Any:
     model = weights(_stored_dtype(folder))
     if any(buffer.is_floating_point() and buffer.dtype != torch.float32 for buffer in model.buffers()):
