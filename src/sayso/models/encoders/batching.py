@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence, Sized
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakValueDictionary
 
 from sayso.config import Settings
 from sayso.errors import BackendError, first_line
@@ -21,6 +22,8 @@ _BATCH_TOKENS = {"words": 16_384, "embedder": 4096, "tuned": 4096, "hidden": 512
 # Enough for the batches of an embedder to hold texts of like length.
 TEXTS_IN_FLIGHT = 256
 
+_open_embedders: WeakValueDictionary[object, Embedder] = WeakValueDictionary()
+
 
 class Encoder(Protocol):
     def prepare(self, text: str) -> Sized:
@@ -36,7 +39,7 @@ def open_encoder(spec: FeatureSpec, settings: Settings) -> Encoder:
 
         return WordCounter(settings.max_prompt_tokens)
     if isinstance(spec, EmbedderFeatures):
-        return _open_embedder(spec.model, settings, spec.as_published)
+        return _shared_embedder(spec, settings)
     folder = model_folder(spec.model.name, spec.model.revision)
     with loading(spec.model.name):
         from sayso.models.local.pytorch.hidden import HiddenStates
@@ -56,6 +59,14 @@ def open_tuner(spec: TunedFeatures, settings: Settings) -> Tuner:
         from sayso.models.local.pytorch.tuning import Tuner
 
         return Tuner(embedder, spec.split)
+
+
+def _shared_embedder(spec: EmbedderFeatures, settings: Settings) -> Embedder:
+    """One that is open already serves again, as when a review fits beside its own."""
+    key = spec, settings.device, settings.max_prompt_tokens
+    embedder = _open_embedders.get(key) or _open_embedder(spec.model, settings, spec.as_published)
+    _open_embedders[key] = embedder
+    return embedder
 
 
 def _open_embedder(model: PinnedModel, settings: Settings, as_published: bool = True) -> Embedder:
