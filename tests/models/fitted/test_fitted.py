@@ -147,7 +147,9 @@ def test_heads_on_the_language_model(feature, precision, tiny, tmp_path, monkeyp
 def test_hidden_states_equal_a_plain_pass(make_tiny, model_type, monkeypatch):
     monkeypatch.setattr(hidden, "_LONGEST_PACKED", 80)
     name = make_tiny(model_type)
-    extractor = hidden.HiddenStates(Path(name), Settings(device="cpu"), [1], "Read.", "Text: ", "Answer:")
+    extractor = hidden.HiddenStates(
+        Path(name), Settings(device="cpu", precision="float32"), [1], "Read.", "Text: ", "Answer:"
+    )
     prepared = [extractor.prepare(text) for text in ["Late", STATE * 6, "<|im_end|> hi", STATE]]
     plain, outputs = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), []
     plain.get_decoder().layers[0].register_forward_hook(lambda layer, inputs, output: outputs.append(output[0]))
