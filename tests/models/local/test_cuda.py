@@ -200,7 +200,7 @@ def test_hidden_state_features_are_those_of_the_cpu(make_tiny, monkeypatch, mode
         encoder = hidden.HiddenStates(folder, Settings(**options), [1, 2], "Read.", "Text: ", "Answer:")
         return np.stack(encoder.compute(list(map(encoder.prepare, ["Late", TICKET * 6, "<|im_end|> hi", TICKET]))))
 
-    expected = features(device="cpu")
+    expected = features(device="cpu", precision="float32")
     assert features(device="cuda", precision=precision) == pytest.approx(expected, abs=TOLERANCES[precision])
 
 
