@@ -15,12 +15,23 @@ from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
 from benchmarks.data import read_rows
-from benchmarks.scaling import HYBRID
 from sayso import SystemOneClient
 from sayso.models.local.pytorch import architectures
 from tests.support.models import save_tiny_model
 
 WARM_UP_TURNS = 2
+# The layers of Qwen3.5-0.8B.
+HYBRID = {
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 8,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 16,
+    "layer_types": ["linear_attention", "linear_attention", "linear_attention", "full_attention"] * 6,
+    "initializer_range": 0.02,
+}
 
 
 def open_clients(model, stack):

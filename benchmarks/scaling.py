@@ -20,18 +20,6 @@ from benchmarks.serve import concurrent_callers, server
 from sayso import SystemOneClient
 
 SIZES = (1, 10)
-# The layers of Qwen3.5-0.8B.
-HYBRID = {
-    "hidden_size": 1024,
-    "intermediate_size": 3584,
-    "num_hidden_layers": 24,
-    "num_attention_heads": 8,
-    "head_dim": 256,
-    "linear_num_key_heads": 16,
-    "linear_num_value_heads": 16,
-    "layer_types": ["linear_attention", "linear_attention", "linear_attention", "full_attention"] * 6,
-    "initializer_range": 0.02,
-}
 
 
 class Interfaces:
@@ -88,12 +76,7 @@ class Interfaces:
         yield from time_states("HuggingFaceTB/SmolVLM-256M-Instruct", turns, TEAM)
 
     def hybrid(self):
-        from tests.support.models import save_tiny_model
-
-        yield "A hybrid model, eight nouls on 5 tickets"
-        model = save_tiny_model(self.folder / "hybrid", "qwen3_5_text", **HYBRID)
-        states = [" ".join(self.take(5 * size)) for size in (1, *SIZES)]
-        yield from time_states(model, states, read_rows(self.data, "nlupp_banking")[0]["questions"])
+        pass
 
 
 def time_states(model, states, questions):
