@@ -75,9 +75,6 @@ class Interfaces:
         turns = [[{"role": "user", "content": [noise() for _ in range(size)]}] for size in (1, *SIZES)]
         yield from time_states("HuggingFaceTB/SmolVLM-256M-Instruct", turns, TEAM)
 
-    def hybrid(self):
-        pass
-
 
 def time_states(model, states, questions):
     """The first is a warm-up."""
@@ -95,7 +92,7 @@ def noise():
 
 
 def main():
-    names = ["ask", "label", "eval", "fit", "http", "images", "hybrid"]
+    names = ["ask", "label", "eval", "fit", "http", "images"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
