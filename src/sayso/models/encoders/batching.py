@@ -40,15 +40,16 @@ def open_encoder(spec: FeatureSpec, settings: Settings) -> Encoder:
         return WordCounter(settings.max_prompt_tokens)
     if isinstance(spec, EmbedderFeatures):
         return _shared_embedder(spec, settings)
-    folder = model_folder(spec.model.name, spec.model.revision)
-    with loading(spec.model.name):
-        from sayso.models.local.pytorch.hidden import HiddenStates
-        from sayso.models.local.pytorch.tuning import TunedEmbedder
-
     if isinstance(spec, TunedFeatures):
         embedder = _open_embedder(spec.model, settings)
         with loading(spec.model.name):
+            from sayso.models.local.pytorch.tuning import TunedEmbedder
+
             return TunedEmbedder(embedder, spec.split, spec.changes)
+    folder = model_folder(spec.model.name, spec.model.revision)
+    with loading(spec.model.name):
+        from sayso.models.local.pytorch.hidden import HiddenStates
+
     own = settings.model_copy(update={"model": spec.model.name, "precision": spec.precision})
     return HiddenStates(folder, own, spec.depths, spec.instruction, spec.before_state, spec.prefill)
 
