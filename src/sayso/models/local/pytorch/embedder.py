@@ -15,7 +15,7 @@ from sayso.errors import BackendError, PromptTooLongError
 from sayso.models.checkpoints import loading, model_folder
 from sayso.models.local.pytorch.cpu import ShortInputLinear, keep_freed_memory, release_helper_threads, swap_linears
 from sayso.models.local.pytorch.devices import computing, fitting_in_memory, taking_turns
-from sayso.models.local.pytorch.loading import quietly
+from sayso.models.local.pytorch.loading import NO_FETCHED_CODE, quietly
 from sayso.models.local.pytorch.pooling import Pooling, published_pooling
 from sayso.models.local.tokens.chat import refuse_huge
 from sayso.util.tasks import stop_if_cancelled
@@ -37,7 +37,7 @@ class Embedder:
         with loading(name), quietly():
             self._pooling = published_pooling(name, revision) if as_published else Pooling()
             self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False, split_special_tokens=True)
-            model: Any = AutoModel.from_pretrained(folder, dtype=torch.float32, trust_remote_code=False)
+            model: Any = AutoModel.from_pretrained(folder, dtype=torch.float32, **NO_FETCHED_CODE)
         if device.type == "cpu":
             swap_linears(model, ShortInputLinear)
         with loading(name), fitting_in_memory(), taking_turns():

@@ -38,6 +38,8 @@ from sayso.models.local.tokens.chat import ChatEncoder
 
 # Qwen3.5's 16-bit checkpoints have these vectors in float32, which is no reason to widen all their matrices.
 _WIDE_VECTOR = re.compile(r"model\..*(layers\.\d+\.linear_attn\.(?:A_log|norm\.weight))")
+# Unless it is told not to, transformers downloads compiled kernels for a GPU, and runs them.
+NO_FETCHED_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False}
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,7 @@ def _stored_tensors(folder: Path) -> Iterator[tuple[str, Any]]:
 
 def _weights(auto_class: Any, folder: Path, dtype: torch.dtype) -> Any:
     model, report = auto_class.from_pretrained(
-        folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+        folder, dtype=dtype, use_safetensors=True, output_loading_info=True, **NO_FETCHED_CODE
     )
     if report["missing_keys"]:  # transformers would fill them with random numbers.
         raise ValueError(f"its files lack the weights {quote(sorted(report['missing_keys']))}. Use a chat model.")
