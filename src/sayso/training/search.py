@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 from contextlib import closing
 
+import numpy as np
+
 from sayso.bulk.runner import OnProgress
 from sayso.core.questions import outcomes
 from sayso.lm.prompts.options import option_texts
@@ -142,7 +144,9 @@ class Search:
             if names and isinstance(spec, EmbedderFeatures):
                 learners.append(NameSimilarity(spec, names))
             parts = [learner.fit(vectors, labels) for learner in learners]
-            self._learnt[key] = Member(source.title, parts, rows, source.price)
+            embeds_few = selection.has_few_rows and isinstance(spec, EmbedderFeatures)
+            embeddings = {spec: np.stack(vectors)} if embeds_few else {}
+            self._learnt[key] = Member(source.title, parts, rows, source.price, embeddings)
         return self._learnt[key]
 
     def _rivals(self, selection: ModelSelection, member: Member) -> list[Member]:

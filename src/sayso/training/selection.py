@@ -1,7 +1,7 @@
 """Model selection for one question. Every source joins a pool, and a costly one leaves once the others match it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,12 +10,13 @@ from scipy.special import softmax
 from sayso.core.questions import Question, Score
 from sayso.data.labelled import TooFewLabelsError
 from sayso.errors import quote
+from sayso.models.encoders.specs import FeatureSpec
 from sayso.models.fitted.heads import READOUT, Array, Cascade, Head
 from sayso.training.bounds import Bounds
 from sayso.training.dataset import FEW_ROWS, LEAST_TRAINING_ROWS, Dataset, DistinctRow, Labels
 from sayso.training.learners import ClassPrior
 from sayso.training.proofs import Predicted, risk_of, rows_needed
-from sayso.training.stacking import OutOfFold, Part, stack
+from sayso.training.stacking import Offset, OutOfFold, Part, stack
 
 NO_FIT = "no fit"
 # With fewer ordinary rows than this, the rows picked for being hard count in the scores too.
@@ -32,8 +33,9 @@ _LEAST_ROWS_TO_BE_PERFECT = 150
 _LEAST_SHARE = 0.05
 # The standard deviation of a weight that a few rows should not move far.
 _FIRM = 0.3
-# The weight that a head is expected to have beside the readout, before any row says otherwise.
-_BESIDE_THE_READOUT = 0.35
+# The weight that a head is expected to have beside the readout before any row says otherwise, and its deviation.
+_BESIDE_THE_READOUT = 0.25
+_DEVIATION_BESIDE_THE_READOUT = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ class Member:
     parts: Sequence[OutOfFold]
     rows: int
     price: Price
+    embeddings: Mapping[FeatureSpec, Array] = field(default_factory=dict)
+    """Of the training rows, where they are few."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +144,7 @@ class ModelSelection:
     def pool(self, members: Collection[Member]) -> Candidate:
         if (key := frozenset(members)) not in self._pools:
             members = _by_price(members)
-            fitted = stack(self._parts(members), self.outcomes, self.counted)
+            fitted = stack(self._parts(members), self.outcomes, self.counted, self._offset(members))
             # One that got no weight is not in the predictor.
             used = [each for each in members if {*each.parts[-1].predictor.inputs} & {*fitted.predictor.inputs}]
             used = used or members[:1]
@@ -210,7 +214,9 @@ class ModelSelection:
         readout = [each.parts[0] for each in members if each.name == READOUT]
         learnt = [each for each in members if each.name != READOUT]
         if readout and (self.has_few_rows or not learnt):
-            return [_starting_from(readout[0]), *_sharing(learnt, _BESIDE_THE_READOUT, _FIRM)]
+            # With two answers, a head has seen only a row or two of the rarer one, and would vote it down.
+            mean = _BESIDE_THE_READOUT if readout[0].logits.shape[1] > 2 else 0.0
+            return [_starting_from(readout[0]), *_sharing(learnt, mean, _DEVIATION_BESIDE_THE_READOUT)]
         if readout:
             return [_starting_from(readout[0])._replace(mean=0.5), Part(self.pool(learnt).fitted, 0.7, _FIRM)]
         rows = min(each.rows for each in members)
@@ -221,12 +227,27 @@ class ModelSelection:
         class_prior = ClassPrior().fit([], self.labels(rows))
         return [*_sharing(members, 1.0), Part(class_prior, class_prior.usual_weight)]
 
+    def _offset(self, members: Sequence[Member]) -> Offset | None:
+        """With few rows, the readout's answers are corrected by a head on the embeddings, and by biases that are firm."""
+        readout = next((each.parts[0] for each in members if each.name == READOUT), None)
+        if not (readout and self.has_few_rows):
+            return None
+        embeddings = {spec: vectors for each in members for spec, vectors in each.embeddings.items()}
+        if readout.logits.shape[1] > 2:
+            return Offset(bias_deviation=1.0, vectors=embeddings, head_deviation=2.0)
+        # The wider a model's logits range, the further from zero its best cut may lie.
+        return Offset(bias_deviation=max(1.0, 1.5 * _variation(readout)), vectors=embeddings, head_deviation=3.0)
+
+
+def _variation(fitted: OutOfFold) -> float:
+    """Of the logits, from row to row. A confident model's is 1 or more."""
+    centred = fitted.logits - fitted.logits.mean(axis=1, keepdims=True)
+    return max(float(np.sqrt(centred.var(axis=0).mean())), 0.05)
+
 
 def _starting_from(readout: OutOfFold) -> Part:
-    """A confident model's logits vary by 1 or more from row to row. A timid one's may need a far greater weight."""
-    centred = readout.logits - readout.logits.mean(axis=1, keepdims=True)
-    variation = max(float(np.sqrt(centred.var(axis=0).mean())), 0.05)
-    return Part(readout, 1.0, max(_FIRM, 3 * (1 / variation - 1)))
+    """A timid model's logits may need a far greater weight."""
+    return Part(readout, 1.0, max(_FIRM, 3 * (1 / _variation(readout) - 1)))
 
 
 def _sharing(members: Sequence[Member], scale: float, deviation: float | None = None) -> list[Part]:
