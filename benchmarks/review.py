@@ -118,12 +118,29 @@ def keys(arguments, scratch):
 
 
 def large(arguments, scratch):
-    """The model alone is `sayso ask` about one of the rows. Its first run may convert weights, and is left out."""
+    """The model alone is `sayso ask` about one of the rows. Its first run may convert weights, and is left out.
+
+    The model's KV cache grows with each row that it reads, so it is also measured on as many rows as Teach shows.
+    """
     rows = read_rows(arguments.data, (arguments.sets or [TIMED_SET])[0], "train")
     (scratch / "request.json").write_text(json.dumps({name: rows[0][name] for name in ("state", "questions")}))
     for _ in range(2):
         seconds, peak = command("ask", "--request", scratch / "request.json", *model_flags(arguments))
     print(f"the model alone: one answer after {seconds:.1f} s, {peak / 1e6:.0f} MB")
+    (scratch / "questions.json").write_text(json.dumps(rows[0]["questions"]))
+    taught = write_states(scratch / "taught.csv", [row["state"] for row in rows[: arguments.presses]])
+    flags = [
+        "-q",
+        scratch / "questions.json",
+        "--state",
+        "state",
+        "--store",
+        scratch / "alone",
+        "-o",
+        scratch / "o.csv",
+    ]
+    _, working = command("label", taught, *flags, *model_flags(arguments))
+    print(f"the model after {arguments.presses} rows: {working / 1e6:.0f} MB")
     with reviewing(arguments, rows, arguments.rows, scratch) as (reviewer, process, started):
         for name, selector in {"rows": "#preview li", "answer": ".answer.ready"}.items():
             reviewer.page.locator(selector).first.wait_for()
@@ -131,7 +148,8 @@ def large(arguments, scratch):
         for step in ("Ask", "Teach", "Check"):
             reviewer.read(step, 0 if step == "Ask" else arguments.presses)
             own = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1])
-            print(f"through {step}: {own / 1e6:.0f} MB, {(own - peak) / 1e6:.0f} beyond the model", flush=True)
+            beyond = f"{(own - peak) / 1e6:.0f} beyond the model, {(own - working) / 1e6:.0f} beyond it and its cache"
+            print(f"through {step}: {own / 1e6:.0f} MB, {beyond}", flush=True)
 
 
 def as_lessons(rows, questions):

@@ -2,12 +2,18 @@
 
 import json
 import shlex
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from sayso import BackendError, InvalidRequestError, SystemOneClient, fit
+from sayso.config import Settings
+from sayso.core.questions import parse_questions
+from sayso.labelling.backlog import Backlog, DistinctState
+from sayso.review import teaching
 from sayso.review.picking import informativeness, pick
+from sayso.training.sources import MULTILINGUAL_EMBEDDER, SMALL_EMBEDDER
 from tests.support.keywords import TICKET_KEYWORDS, Keywords
 from tests.support.labelling import read_csv, write_csv
 from tests.support.reviews import TICKETS, TRUTH, open_session, reviewing, text_of, write_tickets
@@ -198,3 +204,18 @@ def test_the_command_names_a_file_that_it_cannot_review(sayso, tmp_path):
     write_csv(tmp_path / "rows.csv", [{"text": "Late"}])
     status, _, errors = sayso("review", "rows.csv", "-o", "-")
     assert (status, "Name a file" in errors) == (2, True)
+
+
+def test_the_guide_follows_the_language_of_the_columns(monkeypatch, tmp_path):
+    wanted, guide = [], teaching.Guide
+
+    def small_guide(folder, embedder, *others):
+        wanted.append(embedder)
+        return guide(folder, SMALL_EMBEDDER, *others)
+
+    monkeypatch.setattr(teaching, "Guide", small_guide)
+    with closing(teaching.Teacher(tmp_path / "guide.fit", Settings(), tmp_path / "store")) as teacher:
+        for text in ("The parcel has not come", "My invoice is wrong", "Das Paket ist nicht angekommen"):
+            with closing(Backlog(DistinctState.of(f"{text} ({row})", row) for row in range(10))) as states:
+                teacher.advance(teaching.Situation(text, parse_questions(QUESTIONS), states, [], ()), lambda *_: None)
+    assert wanted == [SMALL_EMBEDDER, MULTILINGUAL_EMBEDDER]

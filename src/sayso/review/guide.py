@@ -19,7 +19,6 @@ from sayso.review.features import FeatureCache
 from sayso.review.lessons import Lesson
 from sayso.review.picking import informativeness, pick
 from sayso.training.fit import fit
-from sayso.training.sources import SMALL_EMBEDDER
 
 _BUDGET_SECONDS = 60
 
@@ -39,10 +38,10 @@ class Progress:
 class Guide:
     """`right` has, for each question, whether the fit got a labelled state right without having seen it."""
 
-    def __init__(self, folder: Path, settings: Settings, store: Path | None) -> None:
+    def __init__(self, folder: Path, embedder: str, settings: Settings, store: Path | None) -> None:
         self._folder, self._settings, self._store = folder, settings, store
-        self._embedder = settings.embedder if "embedder" in settings.model_fields_set else SMALL_EMBEDDER
-        self._embedding = EmbedderFeatures(model=PinnedModel.find(self._embedder))
+        self.embedder = embedder
+        self._embedding = EmbedderFeatures(model=PinnedModel.find(embedder))
         self._features = FeatureCache(settings)
         self._features.require([self._embedding])
         self.start_again(())
@@ -78,7 +77,7 @@ class Guide:
                 report=False,
                 store=self._store,
                 on_progress=on_progress,
-                embedder=self._embedder,
+                embedder=self.embedder,
                 device=self._settings.device,
             )
         except TooFewLabelsError:

@@ -6,11 +6,13 @@ from pathlib import Path
 
 from sayso.bulk.runner import OnProgress
 from sayso.config import Settings
+from sayso.core.content import as_text
 from sayso.core.questions import Question
-from sayso.labelling.backlog import Backlog
+from sayso.labelling.backlog import Backlog, DistinctState
 from sayso.models.fitted.heads import Array
 from sayso.review.guide import Guide, Progress
 from sayso.review.lessons import Lesson
+from sayso.training.sources import embedders_for
 
 _POOL_ROWS = 1000
 _LABELS_BETWEEN_FITS = 5
@@ -46,24 +48,24 @@ class Teacher:
     """One thread calls `advance`. Any may read `advice`."""
 
     def __init__(self, folder: Path, settings: Settings, store: Path | None) -> None:
-        self._guide_arguments = folder, settings, store
+        self._folder, self._settings, self._store = folder, settings, store
         self._guide: Guide | None = None
         self._learnt: set[tuple[str, str, int]] = set()
         self.advice = Advice()
 
     def advance(self, now: Situation, on_progress: OnProgress) -> bool:
         """Does one short piece of work, if any is due."""
-        if not self._guide:
-            on_progress("Getting ready to learn", 0, 0)
-            self._guide = Guide(*self._guide_arguments)
-        guide, is_new = self._guide, now.version != self.advice.version
+        is_new = now.version != self.advice.version
         # From the other end than the check's sample, so that few rows are asked twice.
         drawn = now.states.sample(_POOL_ROWS + len(now.seen), from_end=True)
         pool = [row for row in drawn if row.key not in now.seen][:_POOL_ROWS]
         rows = [*(each.row for each in now.lessons), *pool]
-        if is_new:
-            guide.start_again({row.key for row in rows})
+        if is_new or not self._guide:
+            on_progress("Getting ready to learn", 0, 0)
+            self._guide = self._guide_for(rows)
+            self._guide.start_again({row.key for row in rows})
             self._learnt = set()
+        guide = self._guide
         unread = [row for row in rows if not guide.has_looked_at(row.key)]
         labels = {(each.row.key, *answer) for each in now.lessons for answer in each.answers.items()}
         changed = {key for key, _, _ in labels ^ self._learnt}
@@ -85,3 +87,14 @@ class Teacher:
     def close(self) -> None:
         if self._guide:
             self._guide.close()
+            self._guide = None
+
+    def _guide_for(self, rows: Sequence[DistinctState]) -> Guide:
+        """Other columns may be in another language."""
+        embedder = self._settings.embedder
+        if "embedder" not in self._settings.model_fields_set:
+            embedder, *_ = embedders_for([as_text(row.state) for row in rows])
+        if self._guide and self._guide.embedder == embedder:
+            return self._guide
+        self.close()
+        return Guide(self._folder, embedder, self._settings, self._store)

@@ -308,7 +308,8 @@ class Sources:
         self._settings = settings = client.settings
         self._questions = dataset.questions
         source = partial(EncoderSource, rows=dataset.rows, settings=settings, runner=runner)
-        embedders = _embedders_for(dataset, settings)
+        is_named = settings.embedder != DEFAULT_EMBEDDER
+        embedders = [settings.embedder] if is_named else embedders_for([row.text for row in dataset.rows])
         if hidden_model:
             models = [hidden_model]
         elif client.model.address:
@@ -395,14 +396,9 @@ class Sources:
         )
 
 
-def _embedders_for(dataset: Dataset, settings: Settings) -> list[str]:
-    if settings.embedder != DEFAULT_EMBEDDER:
-        return [settings.embedder]
-    return (
-        [SMALL_EMBEDDER, DEFAULT_EMBEDDER]
-        if is_english([row.text for row in dataset.rows])
-        else [MULTILINGUAL_EMBEDDER]
-    )
+def embedders_for(texts: Sequence[str]) -> list[str]:
+    """The default ones that know the texts' language, the cheapest first."""
+    return [SMALL_EMBEDDER, DEFAULT_EMBEDDER] if is_english(texts) else [MULTILINGUAL_EMBEDDER]
 
 
 def _embedder_spec(name: str) -> EmbedderFeatures:

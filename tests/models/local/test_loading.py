@@ -7,9 +7,11 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import modeling_utils
 
 from sayso import BackendError, InvalidRequestError, ModelLoadError, SystemOneClient
 from sayso.models.local.pytorch import devices
+from sayso.models.local.pytorch.embedder import Embedder
 from tests.support.models import SMOL, plain_logits, tokenizer_of
 from tests.support.samples import QUESTIONS, TICKET, URGENT
 
@@ -102,3 +104,11 @@ def test_in_16_bits_no_threshold_decides_how_often_a_choice_is_read(tiny):
 
     assert 1 in times_read("float32")
     assert times_read("bfloat16") == {2}
+
+
+def test_no_kernels_are_fetched_from_the_hub(monkeypatch, tiny):
+    kernelized = []
+    monkeypatch.setattr(modeling_utils, "kernelize", lambda model, **_: kernelized.append(model))
+    SystemOneClient(model=tiny, device="cpu").close()
+    Embedder(tiny, torch.device("cpu"), 100, as_published=False)
+    assert not kernelized
