@@ -228,7 +228,7 @@ class ModelSelection:
         return [*_sharing(members, 1.0), Part(class_prior, class_prior.usual_weight)]
 
     def _offset(self, members: Sequence[Member]) -> Offset | None:
-        """With few rows, the readout's answers are corrected by a head on the embeddings, and by biases that are firm."""
+        """With few rows, the readout's answers are corrected by firm biases, and by a head on the embeddings."""
         readout = next((each.parts[0] for each in members if each.name == READOUT), None)
         if not (readout and self.has_few_rows):
             return None

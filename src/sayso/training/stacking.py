@@ -45,7 +45,7 @@ class Part(NamedTuple):
 class Offset:
     """What is added to the weighted parts: a bias for each answer, and a linear head on the rows' `vectors`.
 
-    Both have a normal prior around zero, so the head learns only what the parts get wrong. The deviations are in logits.
+    Both have a normal prior around zero, so the head learns only what the parts get wrong. Deviations are in logits.
     """
 
     bias_deviation: float = _USUAL_DEVIATION
