@@ -268,7 +268,7 @@ def test_the_device_and_precision_follow_the_hardware(monkeypatch, gpus, capabil
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     monkeypatch.setattr(torch, "ones", lambda size, device: torch.zeros(size))
     device = pick_device("auto")
-    assert (device.type, pick_precision(device, suits_int8=lambda: False)) == expected
+    assert (device.type, pick_precision(device, suits=lambda _: False)) == expected
 
 
 def test_damaged_models_are_refused_and_never_answer(make_tiny):

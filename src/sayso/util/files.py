@@ -7,7 +7,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cache
@@ -92,12 +92,16 @@ def remembered_file_digest(path: Path) -> str:
 
 @cache
 def _remembered(path: Path, version: str) -> str:
-    note = cache_folder() / "digests" / digest(str(path))[:32]
+    return noted(cache_folder() / "digests" / digest(str(path))[:32], version, lambda: file_digest(path))
+
+
+def noted(note: Path, version: str, find: Callable[[], str]) -> str:
+    """A word that is slow to `find`, and so is kept in the file `note` for as long as its `version` holds."""
     with suppress(OSError, ValueError):
-        noted_version, noted_digest = note.read_text("ascii").split()
+        noted_version, word = note.read_text("ascii").split()
         if noted_version == version:
-            return noted_digest
-    found = file_digest(path)
+            return word
+    found = find()
     with suppress(OSError):  # Without the note, the next start only takes longer.
         note.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(note) as staged:

@@ -13,7 +13,7 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 
 from sayso import InvalidRequestError, SystemOneClient
 from sayso.models.checkpoints import weights_digest
-from sayso.models.local import int8_trial, measured
+from sayso.models.local import measured, precision_trial
 from sayso.models.local.pytorch import devices
 from sayso.models.local.pytorch.cpu import new_scratch
 from sayso.models.local.pytorch.int8 import conversion
@@ -179,13 +179,24 @@ def test_auto_means_int8_only_for_a_checked_model_on_a_cpu_with_a_kernel(tiny, m
 @pytest.mark.parametrize(("most_shift", "precision"), [(0.5, "int8"), (0, "float32")])
 def test_a_new_model_is_tried_in_int8_once(tiny, monkeypatch, tmp_path, caplog, most_shift, precision):
     monkeypatch.setenv("SAYSO_CACHE", str(tmp_path))
-    monkeypatch.setattr(int8_trial, "_LEAST_BYTES", 0)
-    monkeypatch.setattr(int8_trial, "_MOST_SHIFT", most_shift)
+    monkeypatch.setattr(precision_trial, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(precision_trial, "_MOST_SHIFT", most_shift)
     first = answer(tiny, "auto")
     assert conversion.stored_weights(Path(tiny)).exists() == (precision == "int8")
-    int8_trial._shifts.clear()  # As in a new process.
+    precision_trial._shifts.clear()  # As in a new process.
     assert first == answer(tiny, "auto") == answer(tiny, precision)
     assert caplog.text.count("Trying this model in int8") == 1
+
+
+@pytest.mark.parametrize(
+    ("has_kernel", "most_shift", "precision"), [(True, 0.5, "bfloat16"), (True, 0, "float32"), (False, 0.5, "float32")]
+)
+def test_without_int8_a_cpu_that_has_bfloat16_tries_that(tiny, monkeypatch, has_kernel, most_shift, precision):
+    monkeypatch.setattr(devices, "has_int8_kernel", lambda: False)
+    monkeypatch.setattr(devices, "has_bfloat16_kernel", lambda: has_kernel)
+    monkeypatch.setattr(precision_trial, "_LEAST_BYTES", 0)
+    monkeypatch.setattr(precision_trial, "_MOST_SHIFT", most_shift)
+    assert answer(tiny, "auto") == answer(tiny, precision) != answer(tiny, "float16")
 
 
 def test_int8_keeps_to_the_cpu_and_to_packed_models(make_tiny, monkeypatch):

@@ -1,7 +1,7 @@
 """A language model in this process, and the readout that each question gets from it."""
 
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -140,14 +140,14 @@ def resolved_precision(settings: Settings, folder: Path) -> Precision:
     if settings.precision != "auto":
         return settings.precision
     with loading(settings.model):
-        from sayso.models.local.int8_trial import suits_int8
+        from sayso.models.local.precision_trial import suits
         from sayso.models.local.pytorch.devices import pick_device, pick_precision
 
     def open_model(precision: Precision) -> LocalModel:
         own = settings.model_dump(include={"model", "revision"})
         return LocalModel(Settings(**own, device="cpu", precision=precision, calibrate=False))
 
-    return pick_precision(pick_device(settings.device), lambda: suits_int8(settings.model, folder, open_model))
+    return pick_precision(pick_device(settings.device), partial(suits, settings.model, folder, open_model))
 
 
 def with_resolved_precision(settings: Settings, folder: Path) -> Settings:

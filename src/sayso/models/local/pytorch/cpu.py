@@ -71,6 +71,12 @@ def has_int8_kernel() -> bool:
     return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx2"))
 
 
+def has_bfloat16_kernel() -> bool:
+    """On x86 or on Arm. torch reaches those instructions through oneDNN, which not every build has."""
+    capabilities = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and any(map(capabilities.get, ("avx512_bf16", "amx_bf16", "bf16")))
+
+
 def swap_linears(model: nn.Module, swap: Callable[[nn.Linear], nn.Module]) -> None:
     for parent in list(model.modules()):
         for name, child in parent.named_children():

@@ -10,7 +10,7 @@ import torch
 
 from sayso.config import Precision
 from sayso.errors import InvalidRequestError, first_line, quote
-from sayso.models.local.pytorch.cpu import has_int8_kernel
+from sayso.models.local.pytorch.cpu import has_bfloat16_kernel, has_int8_kernel
 
 # In int8, all but the large matrix products stay in float32.
 DTYPES: dict[Precision, torch.dtype] = {
@@ -82,10 +82,12 @@ def computing() -> Iterator[None]:
         yield
 
 
-def pick_precision(device: torch.device, suits_int8: Callable[[], bool]) -> Precision:
+def pick_precision(device: torch.device, suits: Callable[[Precision], bool]) -> Precision:
     """Most CPUs emulate bfloat16, many times slower than float32. Float16 overflows in some models."""
     if device.type == "cpu":
-        return "int8" if has_int8_kernel() and suits_int8() else "float32"
+        if has_int8_kernel() and suits("int8"):
+            return "int8"
+        return "bfloat16" if has_bfloat16_kernel() and suits("bfloat16") else "float32"
     # From capability 7, as in a T4, torch can compute in bfloat16, which halves the memory if not the time.
     has_bfloat16 = device.type == "mps" or torch.cuda.get_device_capability(device)[0] >= 7
     return "bfloat16" if has_bfloat16 else "float32"

@@ -1,4 +1,4 @@
-"""Finds out, once for each model, whether int8 moves its answers little enough to be its default."""
+"""Finds out, once for each model, whether a faster precision moves its answers little enough to be its default."""
 
 import logging
 import threading
@@ -17,7 +17,7 @@ from sayso.models.local.measured import measured_model
 from sayso.models.local.pytorch.int8.conversion import stored_weights
 from sayso.models.local.pytorch.loading import is_packed_text_model
 from sayso.util import tasks
-from sayso.util.files import atomic_write, cache_folder
+from sayso.util.files import cache_folder, noted
 
 # About what llama.cpp's Q8_0 does to a small model.
 _MOST_SHIFT = 0.02
@@ -40,12 +40,12 @@ _QUESTIONS: dict[str, Question] = {
     "importance": Score(instructions="How important is it?", criteria=["Low", "Medium", "High"]),
 }
 
-_shifts: dict[Path, float] = {}
+_shifts: dict[tuple[Path, Precision], float] = {}
 _ONE_AT_A_TIME = threading.Lock()
 
 
-def suits_int8(name: str, folder: Path, open_model: Callable[[Precision], Model]) -> bool:
-    if measured_model(folder).checked_in_int8:
+def suits(name: str, folder: Path, open_model: Callable[[Precision], Model], precision: Precision) -> bool:
+    if precision == "int8" and measured_model(folder).checked_in_int8:
         return True
     if sum(path.stat().st_size for path in folder.glob("*.safetensors")) < _LEAST_BYTES:
         return False
@@ -53,29 +53,26 @@ def suits_int8(name: str, folder: Path, open_model: Callable[[Precision], Model]
         # The trial has no images, so it would not speak for a model that reads them.
         if not is_packed_text_model(folder):
             return False
+    weights = stored_weights(folder)
+
+    def try_it() -> str:
+        logging.getLogger("sayso").warning("Trying this model in %s, once. To skip that, name a precision.", precision)
+        shift = mean_shift(open_model, precision)
+        if precision == "int8" and shift > _MOST_SHIFT:
+            with suppress(OSError):
+                weights.unlink()
+        return str(shift)
+
     with _ONE_AT_A_TIME:
-        return _remembered_shift(folder, open_model) <= _MOST_SHIFT
+        if (weights, precision) not in _shifts:
+            note = cache_folder() / precision / "shifts" / weights.stem
+            _shifts[weights, precision] = float(noted(note, weights.stem, try_it))
+    return _shifts[weights, precision] <= _MOST_SHIFT
 
 
-def _remembered_shift(folder: Path, open_model: Callable[[Precision], Model]) -> float:
-    note = cache_folder() / "int8" / "shifts" / stored_weights(folder).stem
-    with suppress(OSError, ValueError):
-        return float(note.read_text("ascii"))
-    if note not in _shifts:
-        logging.getLogger("sayso").warning("Trying this model in int8, once. To skip that, name a precision.")
-        _shifts[note] = mean_shift(open_model)
-        with suppress(OSError):  # Without the note, the next start only takes longer.
-            note.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(note) as staged:
-                staged.write_text(str(_shifts[note]), "ascii")
-            if _shifts[note] > _MOST_SHIFT:
-                stored_weights(folder).unlink()
-    return _shifts[note]
-
-
-def mean_shift(open_model: Callable[[Precision], Model]) -> float:
+def mean_shift(open_model: Callable[[Precision], Model], precision: Precision) -> float:
     """An answer's shift is the largest change from float32 in any of its probabilities."""
-    exact, rounded = _answers(open_model("float32")), _answers(open_model("int8"))
+    exact, rounded = _answers(open_model("float32")), _answers(open_model(precision))
     return fmean(
         max(abs(one - other) for one, other in zip(*pair, strict=True)) if all(pair) else 1
         for pair in zip(exact, rounded, strict=True)
