@@ -9,6 +9,7 @@ import pytest
 
 from sayso import InvalidRequestError, Review, SystemOneClient, evaluate, fit, label
 from tests.support.labelling import read_csv
+from tests.support.models import GRANITE
 from tests.support.reviews import reviewing
 from tests.support.tickets import QUESTIONS
 
@@ -28,6 +29,21 @@ def probabilities(answer):
     return answer.get("probabilities") or {"true": answer["noul"]}
 
 
+def assert_gives_its_answers(place, name):
+    rows = json_lines(place / f"{name}.answers.jsonl")
+    with SystemOneClient(fitted=place / f"{name}.fit", device="cpu") as client:
+        responses = list(client.system_one_many([row["state"] for row in rows]))
+    shifts = []
+    for row, response in zip(rows, responses, strict=True):
+        answers = response.model_dump(mode="json")["answers"]
+        assert answers.keys() == row["answers"].keys()
+        for key, stored in row["answers"].items():
+            assert probabilities(answers[key]) == pytest.approx(probabilities(stored), abs=TOLERANCES.get(name, 1e-3))
+            assert answers[key].get("x_accepted") == stored.get("x_accepted")
+            shifts += [abs(probabilities(answers[key])[each] - was) for each, was in probabilities(stored).items()]
+    assert fmean(shifts) < MEAN_TOLERANCE
+
+
 @pytest.mark.parametrize(
     "name",
     [
@@ -44,18 +60,21 @@ def probabilities(answer):
     ],
 )
 def test_a_folder_of_format_1_gives_its_answers(name, default_model):
-    rows = json_lines(FOLDERS / f"{name}.answers.jsonl")
-    with SystemOneClient(fitted=FOLDERS / f"{name}.fit", device="cpu") as client:
-        responses = list(client.system_one_many([row["state"] for row in rows]))
-    shifts = []
-    for row, response in zip(rows, responses, strict=True):
-        answers = response.model_dump(mode="json")["answers"]
-        assert answers.keys() == row["answers"].keys()
-        for key, stored in row["answers"].items():
-            assert probabilities(answers[key]) == pytest.approx(probabilities(stored), abs=TOLERANCES.get(name, 1e-3))
-            assert answers[key].get("x_accepted") == stored.get("x_accepted")
-            shifts += [abs(probabilities(answers[key])[each] - was) for each, was in probabilities(stored).items()]
-    assert fmean(shifts) < MEAN_TOLERANCE
+    assert_gives_its_answers(FOLDERS, name)
+
+
+@pytest.mark.parametrize("name", ["certificate", "tuned-pair", pytest.param("learned-readout", marks=pytest.mark.slow)])
+def test_a_folder_of_format_2_gives_its_answers(name):
+    assert_gives_its_answers(STORED / "format-2", name)
+
+
+@pytest.mark.slow
+def test_a_trained_readout_gives_its_answers():
+    with SystemOneClient(model=GRANITE, readout=STORED / "readout-1.safetensors", precision="float32") as client:
+        answers = client.system_one("I was charged twice", QUESTIONS).answers
+    assert (answers["money"].noul, answers["team"].probabilities["billing"]) == pytest.approx(
+        (0.4083, 0.4427), abs=1e-3
+    )
 
 
 def test_in_format_1_a_harmless_level_no_longer_collects_unfamiliar_text(tmp_path):
