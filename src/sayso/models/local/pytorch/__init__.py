@@ -1,4 +1,4 @@
-"""All the code that holds tensors. Importing it sets torch's threads and memory up to suit the machine."""
+"""All the code that holds tensors. Importing it sets torch's threads up to share the machine."""
 
 import os
 
@@ -6,9 +6,6 @@ import os
 # so keeps the core from the very thread that it waits for, once there is other work.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-# With Linux's huge pages, gigabytes of weights take far fewer page faults to load.
-if os.path.isdir("/sys/kernel/mm/transparent_hugepage"):
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 import joblib
 import torch
