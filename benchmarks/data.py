@@ -10,7 +10,7 @@ SETS = ["jevbench", "banking77", "ag_news", "sst5", "sms_spam", "nlupp_banking"]
 REPORT_ONLY = ["jevbench", "everyday"]
 ALL_SETS = [*REPORT_ONLY, *SETS[1:], "begin", "condaqa", "cuad", "disaster", "goemotions", "llmbar", "mattress", "xsid"]
 
-# How the shipped readouts were trained. Twins come from one source.
+# How the default model's readout was trained. Twins come from one source.
 SKIPPED_IN_TRAINING = ["ag_news", "sst5", "generated/inferences", "generated/objects", "generated/traits"]
 TWINS = [
     ("nlupp_banking", "tags_banking"),
