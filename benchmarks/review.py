@@ -88,12 +88,16 @@ def model_flags(arguments):
     ]
 
 
+def question_flags(rows, scratch):
+    (scratch / "questions.json").write_text(json.dumps(rows[0]["questions"]))
+    return ["-q", scratch / "questions.json"]
+
+
 @contextmanager
 def reviewing(arguments, rows, count, scratch):
     """Gives the person at the page, the command's process, and the time at which it was started."""
     data = write_states(scratch / "rows.csv", numbered([row["state"] for row in rows], count))
-    (scratch / "questions.json").write_text(json.dumps(rows[0]["questions"]))
-    flags = ["-q", scratch / "questions.json", "--store", scratch / "store", "--no-browser", *model_flags(arguments)]
+    flags = [*question_flags(rows, scratch), "--store", scratch / "store", "--no-browser", *model_flags(arguments)]
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_default_timeout(600_000)
@@ -127,18 +131,8 @@ def large(arguments, scratch):
     for _ in range(2):
         seconds, peak = command("ask", "--request", scratch / "request.json", *model_flags(arguments))
     print(f"the model alone: one answer after {seconds:.1f} s, {peak / 1e6:.0f} MB")
-    (scratch / "questions.json").write_text(json.dumps(rows[0]["questions"]))
     taught = write_states(scratch / "taught.csv", [row["state"] for row in rows[: arguments.presses]])
-    flags = [
-        "-q",
-        scratch / "questions.json",
-        "--state",
-        "state",
-        "--store",
-        scratch / "alone",
-        "-o",
-        scratch / "o.csv",
-    ]
+    flags = [*question_flags(rows, scratch), "--state", "state", "--store", scratch / "alone", "-o", scratch / "o.csv"]
     _, working = command("label", taught, *flags, *model_flags(arguments))
     print(f"the model after {arguments.presses} rows: {working / 1e6:.0f} MB")
     with reviewing(arguments, rows, arguments.rows, scratch) as (reviewer, process, started):

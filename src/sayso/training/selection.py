@@ -144,7 +144,11 @@ class ModelSelection:
     def pool(self, members: Collection[Member]) -> Candidate:
         if (key := frozenset(members)) not in self._pools:
             members = _by_price(members)
-            fitted = stack(self._parts(members), self.outcomes, self.counted, self._offset(members))
+            if self.has_few_rows and any(each.name == READOUT for each in members):
+                parts, offset = _prior_for_few_rows(members)
+            else:
+                parts, offset = self._parts(members), Offset()
+            fitted = stack(parts, offset, self.outcomes, self.counted)
             # One that got no weight is not in the predictor.
             used = [each for each in members if {*each.parts[-1].predictor.inputs} & {*fitted.predictor.inputs}]
             used = used or members[:1]
@@ -210,13 +214,10 @@ class ModelSelection:
         return self.pool([*others, member]).beats(without, price)
 
     def _parts(self, members: Sequence[Member]) -> list[Part]:
-        """With few rows, the pool starts as the readout, and leans a little to what the other members have learnt."""
         readout = [each.parts[0] for each in members if each.name == READOUT]
         learnt = [each for each in members if each.name != READOUT]
-        if readout and (self.has_few_rows or not learnt):
-            # With two answers, a head has seen only a row or two of the rarer one, and would vote it down.
-            mean = _BESIDE_THE_READOUT if readout[0].logits.shape[1] > 2 else 0.0
-            return [_starting_from(readout[0]), *_sharing(learnt, mean, _DEVIATION_BESIDE_THE_READOUT)]
+        if readout and not learnt:
+            return [_starting_from(readout[0])]
         if readout:
             return [_starting_from(readout[0])._replace(mean=0.5), Part(self.pool(learnt).fitted, 0.7, _FIRM)]
         rows = min(each.rows for each in members)
@@ -227,16 +228,21 @@ class ModelSelection:
         class_prior = ClassPrior().fit([], self.labels(rows))
         return [*_sharing(members, 1.0), Part(class_prior, class_prior.usual_weight)]
 
-    def _offset(self, members: Sequence[Member]) -> Offset | None:
-        """With few rows, the readout's answers are corrected by firm biases, and by a head on the embeddings."""
-        readout = next((each.parts[0] for each in members if each.name == READOUT), None)
-        if not (readout and self.has_few_rows):
-            return None
-        embeddings = {spec: vectors for each in members for spec, vectors in each.embeddings.items()}
-        if readout.logits.shape[1] > 2:
-            return Offset(bias_deviation=1.0, vectors=embeddings, head_deviation=2.0)
+
+def _prior_for_few_rows(members: Sequence[Member]) -> tuple[list[Part], Offset]:
+    """The pool starts as the readout. Firm biases, a head on the embeddings and the other members then correct it."""
+    readout = next(each.parts[0] for each in members if each.name == READOUT)
+    learnt = [each for each in members if each.name != READOUT]
+    embeddings = {spec: vectors for each in learnt for spec, vectors in each.embeddings.items()}
+    if readout.logits.shape[1] > 2:
+        mean = _BESIDE_THE_READOUT
+        offset = Offset(bias_deviation=1.0, vectors=embeddings, head_deviation=2.0)
+    else:
+        # With two answers, a head has seen only a row or two of the rarer one, and would vote it down.
+        mean = 0.0
         # The wider a model's logits range, the further from zero its best cut may lie.
-        return Offset(bias_deviation=max(1.0, 1.5 * _variation(readout)), vectors=embeddings, head_deviation=3.0)
+        offset = Offset(bias_deviation=max(1.0, 1.5 * _variation(readout)), vectors=embeddings, head_deviation=3.0)
+    return [_starting_from(readout), *_sharing(learnt, mean, _DEVIATION_BESIDE_THE_READOUT)], offset
 
 
 def _variation(fitted: OutOfFold) -> float:

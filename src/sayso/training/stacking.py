@@ -78,14 +78,14 @@ class _Design:
         return Ensemble(members=members, bias=self._constant * coefficients[0] - self._centre @ weights)
 
 
-def stack(parts: Sequence[Part], outcomes: Array, counted: Array, offset: Offset | None = None) -> OutOfFold:
+def stack(parts: Sequence[Part], offset: Offset, outcomes: Array, counted: Array) -> OutOfFold:
     """On the rows that all the parts cover. Only `counted` rows set the weights, and no row sets its own."""
     rows = min(len(part.fitted.logits) for part in parts)
     logits = np.stack([part.fitted.logits[:rows] for part in parts])
     spreads, answers = _spreads(logits), logits.shape[2]
     means = np.array([part.mean for part in parts])
     deviations = np.array([part.deviation or _USUAL_DEVIATION / own for part, own in zip(parts, spreads, strict=True)])
-    design = _Design(offset or Offset(), rows, answers)
+    design = _Design(offset, rows, answers)
 
     def fit(rows: Array) -> tuple[Array, Array]:
         return _fit(logits[:, rows], design.matrix[rows], outcomes[rows], means, deviations)
