@@ -16,14 +16,14 @@ from benchmarks.fit import print_row
 from benchmarks.label import timed
 from sayso.config import DEFAULT_EMBEDDER, Settings
 from sayso.models.encoders.batching import open_encoder
-from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel
+from sayso.models.encoders.specs import EmbedderFeatures
 from sayso.training.sources import SMALL_EMBEDDER
 
 TEXTS_ALONE = 20
 
 
 def encoders(name):
-    ours = open_encoder(EmbedderFeatures(model=PinnedModel.find(name)), Settings(device="cpu"))
+    ours = open_encoder(EmbedderFeatures.find(name, Settings()), Settings(device="cpu"))
     theirs = SentenceTransformer(name, device="cpu")
     return lambda texts: ours.compute(list(map(ours.prepare, texts))), theirs.encode
 

@@ -33,7 +33,7 @@ from sayso.core.states import parse_state
 from sayso.data.labelled import TooFewLabelsError
 from sayso.evaluation.metrics import measure
 from sayso.models.encoders.batching import open_encoder
-from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel, feature_text
+from sayso.models.encoders.specs import EmbedderFeatures, feature_text
 from sayso.models.fitted.folder import read_folder
 from sayso.models.fitted.heads import READOUT
 from sayso.training.sources import SMALL_EMBEDDER
@@ -48,7 +48,7 @@ def encode(rows, spec):
 
 
 def embed(rows, name=SMALL_EMBEDDER):
-    return np.stack(encode(rows, EmbedderFeatures(model=PinnedModel.find(name))))
+    return np.stack(encode(rows, EmbedderFeatures.find(name, Settings())))
 
 
 def score(question, truth, answers):

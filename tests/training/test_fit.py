@@ -20,7 +20,7 @@ from sayso.training.dataset import Dataset, DistinctRow
 from sayso.training.selection import Member, ModelSelection, Price
 from sayso.training.sources import SMALL_EMBEDDER, Source
 from sayso.training.stacking import OutOfFold
-from tests.support.keywords import Keywords
+from tests.support.keywords import TICKET_KEYWORDS, Keywords
 from tests.support.tickets import MONEY, MOOD, QUESTIONS, TEAM, tickets
 
 MONEY_WORDS = """cash salary wages debt loan tax fee coin dollar euro budget profit credit income bank wallet rent
@@ -56,6 +56,30 @@ def test_the_language_model_is_dropped_on_a_sample_once_a_cheaper_source_matches
     question = result.questions["money"]
     assert (question.chosen, question.comparison.rows) == ("words", len(model.asked))
     assert [each.dropped and each.rows < 100 for each in question.candidates if each.name == "readout"] == [True]
+
+
+def tickets_and_riddles(count, seed):
+    """One row in six is a number that no other row has, and only the language model knows that the 7s are money."""
+    draw = random.Random(seed)
+    numbers = [f"{digit}{draw.randrange(10**8, 10**9)}" for digit in draw.choices("17", k=count // 6)]
+    riddles = [{"state": f"code {number}", "labels": {"money": number[0] == "7"}} for number in numbers]
+    return [*tickets(count - len(riddles), seed=seed), *riddles]
+
+
+@pytest.mark.parametrize(
+    ("rows", "max_error"),
+    [(600, None), *(pytest.param(*each, marks=pytest.mark.slow) for each in [(900, 0.05), (2400, None)])],
+)
+def test_the_language_model_is_asked_only_where_the_head_is_unsure(folder, rows, max_error):
+    model = Keywords({"true": ["code 7", *TICKET_KEYWORDS["true"]], "false": ["code 1", *TICKET_KEYWORDS["false"]]})
+    options = {"model": model, "features": ["words", "readout"], "embedder": SMALL_EMBEDDER, "report": False}
+    result = fit(tickets_and_riddles(rows, 0), {"money": MONEY}, folder, max_error=max_error, **options)
+    assert result.questions["money"].chosen == "words, then readout if unsure"
+    assert len(model.asked) < rows / 3
+    assert all(each.threshold for each in result.questions["money"].certificates)
+    model.asked.clear()
+    assert evaluate(tickets_and_riddles(120, 1), fitted=folder, model=model).overall.accuracy > 0.98
+    assert 15 <= len(model.asked) < 40
 
 
 def test_a_source_that_has_read_only_a_sample_does_not_displace_one_that_has_read_every_row():

@@ -12,7 +12,7 @@ from sayso.config import Settings
 from sayso.core.questions import Question, outcomes
 from sayso.data.labelled import TooFewLabelsError
 from sayso.labelling.backlog import DistinctState
-from sayso.models.encoders.specs import EmbedderFeatures, PinnedModel
+from sayso.models.encoders.specs import EmbedderFeatures
 from sayso.models.fitted.folder import read_folder
 from sayso.models.fitted.heads import Array, Head
 from sayso.review.features import FeatureCache
@@ -41,7 +41,7 @@ class Guide:
     def __init__(self, folder: Path, embedder: str, settings: Settings, store: Path | None) -> None:
         self._folder, self._settings, self._store = folder, settings, store
         self.embedder = embedder
-        self._embedding = EmbedderFeatures(model=PinnedModel.find(embedder))
+        self._embedding = EmbedderFeatures.find(embedder, settings)
         self._features = FeatureCache(settings)
         self._features.require([self._embedding])
         self.start_again(())
@@ -79,6 +79,7 @@ class Guide:
                 on_progress=on_progress,
                 embedder=self.embedder,
                 device=self._settings.device,
+                precision=self._settings.precision,
             )
         except TooFewLabelsError:
             return

@@ -215,8 +215,7 @@ def _trial(selection: ModelSelection, winner: Winner, sources: Sources) -> _Tria
     held_rows = selection.held(winner.candidate.rows)
     # With every threshold at zero, only what is unfamiliar is turned away.
     lax = head.model_copy(update={"thresholds": (0.0,) * answers})
-    vectors = {each: sources.of(each).vectors_of(selection.key, held_rows) for each in head.inputs}
-    decisions = [lax.decide({each: own[row] for each, own in vectors.items()}) for row in range(len(held_rows))]
+    decisions = [lax.decide(sources.features(head, selection.key, row)) for row in held_rows]
     probabilities = np.reshape([decision.probabilities for decision in decisions], (len(held_rows), answers))
     held = Predicted.of(probabilities, selection.dataset.outcomes[selection.key][held_rows])
     familiar = np.array([decision.accepted for decision in decisions], bool)

@@ -7,15 +7,13 @@ import numpy as np
 from scipy.special import softmax
 
 from sayso.models.encoders.specs import HiddenFeatures
-from sayso.models.fitted.heads import READOUT, Cascade, Ensemble, Head, Input, log_probabilities
+from sayso.models.fitted.heads import READOUT, Cascade, Ensemble, Head, Input
 from sayso.training.bounds import Bounds
 from sayso.training.guards import with_guards
 from sayso.training.results import Certificate
-from sayso.training.selection import Candidate, ModelSelection
+from sayso.training.selection import LEAST_ROWS_FOR_A_CASCADE, Candidate, ModelSelection, blended
 from sayso.training.sources import Sources
 
-# With fewer rows, a cut that looks harmless may only be lucky.
-_LEAST_ROWS = 300
 _SHARES = np.arange(30, 100, 5) / 100
 # What a cascade may add to the Brier score, as a share of it.
 _MOST_LOSS_ADDED = 0.03
@@ -35,7 +33,7 @@ def find_winners(
 ) -> dict[str, Winner]:
     """A pass that one question needs anyway is free for the others."""
     needed = {name for each in selections for name in each.leader(certifying=True).names} - {READOUT}
-    chosen = {each.key: each.leader(free=needed, certifying=True) for each in selections}
+    chosen = {each.key: each.with_second_opinion(each.leader(free=needed, certifying=True)) for each in selections}
     chosen = with_cascades(selections, chosen, sources)
     winners = {}
     for selection in selections:
@@ -53,14 +51,17 @@ def stopping_early(heads: Mapping[str, Head], sources: Sources) -> dict[str, Hea
             depths = tuple(depth for depth in spec.depths if depth / spec.depths[-1] <= share)
             shorter[spec] = spec.model_copy(update={"depths": depths})
 
-    def shortened(head: Head) -> Head:
+    def shortened[T: (Head, Cascade)](stage: T) -> T:
         members = tuple(
             member.model_copy(update={"input": shorter.get(member.input, member.input)})
-            for member in head.predictor.members
+            for member in stage.predictor.members
         )
-        return head.model_copy(update={"predictor": Ensemble(members=members, bias=head.predictor.bias)})
+        return stage.model_copy(update={"predictor": Ensemble(members=members, bias=stage.predictor.bias)})
 
-    return {key: shortened(head) for key, head in heads.items()}
+    return {
+        key: shortened(head).model_copy(update={"cascade": head.cascade and shortened(head.cascade)})
+        for key, head in heads.items()
+    }
 
 
 def with_cascades(
@@ -80,23 +81,21 @@ def with_cascades(
 
 def _harmless(selection: ModelSelection, winner: Candidate) -> Iterator[Candidate]:
     """For each pool of the cheapest members, the cascade that answers most rows before the loss grows too large."""
-    if len(winner.losses) < _LEAST_ROWS:
+    if len(winner.losses) < LEAST_ROWS_FOR_A_CASCADE or winner.cascade:
         return
-    slow = softmax(winner.fitted.logits, axis=1)
     members = [each for each in selection.live_members if each.rows >= winner.rows_learnt]
     for first in (selection.pool(members[:count]) for count in range(1, len(members) + 1)):
         is_slow = any(each == READOUT or isinstance(each, HiddenFeatures) for each in first.head.inputs)
         if is_slow or {*winner.names} <= {*first.names}:
             return
-        quick = softmax(first.fitted.logits[: len(slow)], axis=1)
-        confidences = quick.max(axis=1, keepdims=True)
+        quick = first.fitted.logits[: len(winner.fitted.logits)]
+        confidences = softmax(quick, axis=1).max(axis=1)
         rest = " + ".join(name for name in winner.names if name not in first.names)
         best = None
         for share in _SHARES:
             confidence = float(np.quantile(confidences, 1 - share))
             cascade = Cascade(predictor=first.fitted.predictor, confidence=confidence, share=float(share))
-            trust = cascade.trust(confidences)
-            fitted = replace(winner.fitted, logits=log_probabilities(trust * quick + (1 - trust) * slow))
+            fitted = replace(winner.fitted, logits=blended(cascade, quick, winner.fitted.logits))
             candidate = selection.scored(
                 f"{first.name}, then {rest} if unsure", {*first.members, *winner.members}, fitted, cascade
             )

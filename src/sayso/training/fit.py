@@ -101,8 +101,8 @@ def fit(
                 try:
                     dataset, selections, left_out = start_selections(asked, rows, bounds)
                     with closing(Sources(dataset, client, os.fspath(hidden_model or ""), answered, runner)) as sources:
-                        search = Search(selections, len(rows), deadline, on_progress)
-                        search.run(sources.to_try(features))
+                        search = Search(selections, sources, deadline, on_progress)
+                        search.run(features)
                         winners = find_winners(selections, bounds, catch_alls, sources)
                     break
                 except BadRowsError as bad:

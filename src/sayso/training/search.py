@@ -2,20 +2,22 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import closing
 
 import numpy as np
 
 from sayso.bulk.runner import OnProgress
+from sayso.config import FeatureKind
 from sayso.core.questions import outcomes
 from sayso.lm.prompts.options import option_texts
 from sayso.models.encoders.specs import EmbedderFeatures, HiddenFeatures
 from sayso.models.fitted.heads import READOUT
 from sayso.training.dataset import LEAST_TRAINING_ROWS
 from sayso.training.learners import Learner, LinearLearner, NameSimilarity, ReadoutLearner
-from sayso.training.selection import Member, ModelSelection
-from sayso.training.sources import EncoderSource, ReadoutSource, Source, TunedSource
+from sayso.training.second_opinion import SecondOpinion
+from sayso.training.selection import Member, ModelSelection, Price
+from sayso.training.sources import EncoderSource, ReadoutSource, Source, Sources, TunedSource
 from sayso.training.tuning import OutOfTimeError
 
 # Every source has its turn on this many rows before any gets more.
@@ -27,19 +29,22 @@ _READOUT_SAMPLES = (24, 48, 96, 192)
 
 
 class Search:
-    def __init__(self, selections: Sequence[ModelSelection], rows: int, deadline: float, report: OnProgress) -> None:
+    def __init__(
+        self, selections: Sequence[ModelSelection], sources: Sources, deadline: float, report: OnProgress
+    ) -> None:
         self.unfinished: dict[str, float] = {}
         """The sources that ran out of time, each with the seconds that it would still need, as far as is known."""
         self._selections = selections
-        self._rows = rows
+        self._sources = sources
+        self._rows = len(selections[0].dataset.rows)
         self._deadline = deadline
         self._report = report
         self._encoders: list[EncoderSource] = []
         self._learnt: dict[tuple[str, str, int], Member] = {}
         self._training_seconds_a_row = 0.0
 
-    def run(self, sources: Sequence[Source]) -> None:
-        """`sources` go from the cheapest to the costliest."""
+    def run(self, kinds: Collection[FeatureKind]) -> None:
+        sources = self._sources.to_try(kinds)
         self._encoders = [each for each in sources if type(each) is EncoderSource]
         readout = next((each for each in sources if isinstance(each, ReadoutSource)), None)
         if readout and (few := [each for each in self._selections if each.has_few_rows]):
@@ -171,15 +176,48 @@ class Search:
             selection.dropped.discard(source.title)
 
     def _advance_readout(self, source: ReadoutSource) -> None:
+        opinions = self._second_opinions(source)
         for sample in _READOUT_SAMPLES:
             if not self._read(source, self._hopeful(source), sample):
                 return
+            if sample == _READOUT_SAMPLES[0]:
+                self._ask_where_unsure(source, list(opinions.values()))
+                continue
             for selection in self._selections:
-                member = selection.members.get(READOUT)
-                if member and not selection.has_few_rows and sample > _READOUT_SAMPLES[0]:
+                if (member := selection.members.get(READOUT)) and not selection.has_few_rows:
                     others = [each for each in selection.live_members if each is not member]
-                    if not selection.might_pay(member, others):
+                    if selection in opinions:
+                        is_needed = selection.trails_no_fit(selection.with_second_opinion(selection.pool(others)))
+                    else:
+                        is_needed = selection.might_pay(member, others)
+                    if not is_needed:
                         selection.dropped.add(READOUT)
+
+    def _second_opinions(self, source: ReadoutSource) -> dict[ModelSelection, SecondOpinion]:
+        """One from an earlier round rests on a pool that has been replaced. If it paid, it is tried again."""
+        hopeful, opinions = self._hopeful(source), {}
+        for selection in (each for each in self._selections if each.members):
+            leader = selection.leader()
+            is_wanted = selection in hopeful or selection.with_second_opinion(leader) is not leader
+            selection.second_opinion = None
+            if is_wanted and (opinion := SecondOpinion.after(selection, leader)):
+                opinions[selection] = opinion
+        return opinions
+
+    def _ask_where_unsure(self, source: ReadoutSource, opinions: Sequence[SecondOpinion]) -> None:
+        """The last round is for those that pay, and goes on to all the rows that a certificate can use."""
+        hope = Price(source.price.share, errors=-1)
+        for sample in (*_READOUT_SAMPLES[1:], self._rows):
+            if sample == self._rows:
+                opinions = [each for each in opinions if each.selection.split.held and each.beats_first(source.price)]
+            wanted = {each.selection.key: each.rows_to_ask(each.reach(sample), self._sources) for each in opinions}
+            source.grow(wanted, self._deadline)
+            if missing := sum(row not in source.probabilities[key] for key in wanted for row in wanted[key]):
+                self._note_unfinished(source, missing)
+                return
+            for each in opinions:
+                each.learn(each.reach(sample), source.probabilities[each.selection.key])
+            opinions = [each for each in opinions if each.beats_first(hope)]
 
     def _read_held_rows(self, source: ReadoutSource) -> None:
         """A question that keeps the readout needs its answers on the held rows too, to certify them."""

@@ -11,7 +11,7 @@ from sayso.core.questions import Question, Score
 from sayso.data.labelled import TooFewLabelsError
 from sayso.errors import quote
 from sayso.models.encoders.specs import FeatureSpec
-from sayso.models.fitted.heads import READOUT, Array, Cascade, Head
+from sayso.models.fitted.heads import READOUT, Array, Cascade, Head, log_probabilities
 from sayso.training.bounds import Bounds
 from sayso.training.dataset import FEW_ROWS, LEAST_TRAINING_ROWS, Dataset, DistinctRow, Labels
 from sayso.training.learners import ClassPrior
@@ -21,6 +21,8 @@ from sayso.training.stacking import Offset, OutOfFold, Part, stack
 NO_FIT = "no fit"
 # With fewer ordinary rows than this, the rows picked for being hard count in the scores too.
 LEAST_ORDINARY_ROWS = 30
+# With fewer rows, a cut that looks harmless may only be lucky.
+LEAST_ROWS_FOR_A_CASCADE = 300
 
 # A comparison says nothing of finding the rarer answers unless this many of its rows have one.
 _LEAST_CASES = 5
@@ -113,6 +115,8 @@ class ModelSelection:
         """By the title of their source."""
         self.dropped: set[str] = set()
         """The sources that were not worth more rows than their sample."""
+        self.second_opinion: Candidate | None = None
+        """A pool, and then the language model on the states that it is unsure of."""
         # Hard rows would make every candidate look worse, and less sure, than it is on ordinary ones.
         ordinary = np.array([not dataset.rows[index].hard for index in self.split.training])
         self.counted = ordinary if ordinary.sum() >= LEAST_ORDINARY_ROWS else np.ones_like(ordinary)
@@ -190,6 +194,15 @@ class ModelSelection:
             return no_fit
         return pool
 
+    def with_second_opinion(self, leader: Candidate) -> Candidate:
+        """In place of the leader, if it is worth the language model's price."""
+        second = self.second_opinion
+        is_worth_it = second and self.can_certify(second.rows) and second.beats(leader, self.members[READOUT].price)
+        return second if second and is_worth_it else leader
+
+    def trails_no_fit(self, candidate: Candidate) -> bool:
+        return bool((no_fit := self.no_fit()) and no_fit.beats(candidate, _AS_GOOD))
+
     def might_pay(self, member: Member, others: Sequence[Member]) -> bool:
         """Whether a member that has read only a sample deserves more rows."""
         rows = len(member.parts[0].logits)
@@ -209,7 +222,7 @@ class ModelSelection:
     def _pays(self, member: Member, others: Sequence[Member], price: Price) -> bool:
         without = self.pool(others)
         # Whatever the language model costs, it stays until the others do as well as no fit.
-        if member.name == READOUT and (no_fit := self.no_fit()) and no_fit.beats(without, _AS_GOOD):
+        if member.name == READOUT and self.trails_no_fit(without):
             return True
         return self.pool([*others, member]).beats(without, price)
 
@@ -219,7 +232,7 @@ class ModelSelection:
         if readout and not learnt:
             return [_starting_from(readout[0])]
         if readout:
-            return [_starting_from(readout[0])._replace(mean=0.5), Part(self.pool(learnt).fitted, 0.7, _FIRM)]
+            return beside_the_readout(readout[0], self.pool(learnt).fitted)
         rows = min(each.rows for each in members)
         # A member that has read only a sample joins later, so that the others' weights are set on all their rows.
         if further := [each for each in members if each.rows > rows]:
@@ -227,6 +240,17 @@ class ModelSelection:
             return [Part(self.pool(further).fitted, 1.0, _FIRM), *_sharing(behind, 0.0)]
         class_prior = ClassPrior().fit([], self.labels(rows))
         return [*_sharing(members, 1.0), Part(class_prior, class_prior.usual_weight)]
+
+
+def beside_the_readout(readout: OutOfFold, pool: OutOfFold) -> list[Part]:
+    return [_starting_from(readout)._replace(mean=0.5), Part(pool, 0.7, _FIRM)]
+
+
+def blended(cascade: Cascade, first: Array, later: Array) -> Array:
+    """A cascade's logits, from those of its two stages."""
+    quick = softmax(first, axis=1)
+    trust = cascade.trust(quick.max(axis=1, keepdims=True))
+    return log_probabilities(trust * quick + (1 - trust) * softmax(later, axis=1))
 
 
 def _prior_for_few_rows(members: Sequence[Member]) -> tuple[list[Part], Offset]:

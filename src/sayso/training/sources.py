@@ -30,9 +30,10 @@ from sayso.models.encoders.specs import (
     Vector,
     WordFeatures,
     duplicate_key,
+    embedder_precision,
     vector_from_bytes,
 )
-from sayso.models.fitted.heads import READOUT, Array, Head, Input, LinearPredictor
+from sayso.models.fitted.heads import READOUT, Array, Features, Head, Input, LinearPredictor
 from sayso.models.local.model import resolved_precision
 from sayso.training.dataset import Dataset, DistinctRow
 from sayso.training.languages import is_english
@@ -247,7 +248,10 @@ class TunedSource(EncoderSource):
 
     @cached_property
     def _base(self) -> TunedFeatures:
-        return TunedFeatures(model=PinnedModel.find(self._name), pair=pair_in([row.state for row in self._rows]))
+        pair = pair_in([row.state for row in self._rows])
+        return TunedFeatures(
+            model=PinnedModel.find(self._name), pair=pair, precision=embedder_precision(self._settings)
+        )
 
 
 class ReadoutSource(Source):
@@ -317,8 +321,9 @@ class Sources:
         else:
             models = [SMALL_MODEL, DEFAULT_MODEL] if settings.model == DEFAULT_MODEL else [settings.model]
         self._words = source("words", Price(), WordFeatures, is_cheap=True)
+        find_embedder = partial(EmbedderFeatures.find, settings=settings)
         self._embedders = [
-            source(PurePath(name).name, price, partial(_embedder_spec, name), is_cheap=name == embedders[0])
+            source(PurePath(name).name, price, partial(find_embedder, name), is_cheap=name == embedders[0])
             for name, price in zip(embedders, (_EMBEDDER_PRICE, _LARGE_EMBEDDER_PRICE), strict=False)
         ]
         self._tuned = TunedSource(embedders[0], dataset, model_labelled, settings, runner)
@@ -337,6 +342,15 @@ class Sources:
 
     def of(self, wanted: Input) -> Source:
         return self.readout if wanted == READOUT else self._encoder_of(wanted)
+
+    def features(self, head: Head, question_id: str, row: int) -> Features:
+        """What the head reads of one row. A row that its cascade settles may never have reached the other sources."""
+
+        def of_row(inputs: Sequence[Input]) -> Features:
+            return {each: self.of(each).vectors_of(question_id, [row])[0] for each in inputs}
+
+        first = of_row(head.first_inputs)
+        return first if head.is_settled(first) else of_row(head.inputs)
 
     def to_try(self, kinds: Collection[FeatureKind]) -> list[Source]:
         in_order: list[tuple[FeatureKind, Sequence[Source]]] = [
@@ -399,10 +413,6 @@ class Sources:
 def embedders_for(texts: Sequence[str]) -> list[str]:
     """The default ones that know the texts' language, the cheapest first."""
     return [SMALL_EMBEDDER, DEFAULT_EMBEDDER] if is_english(texts) else [MULTILINGUAL_EMBEDDER]
-
-
-def _embedder_spec(name: str) -> EmbedderFeatures:
-    return EmbedderFeatures(model=PinnedModel.find(name))
 
 
 def _chance_of_needing(head: Head, wanted: Input) -> float:

@@ -156,9 +156,9 @@ def _catch_all(selection: ModelSelection, winner: Winner) -> str | None:
 
 
 def _worth_showing(selection: ModelSelection, chosen: Candidate) -> list[Candidate]:
-    """No fit, each source alone, and the chosen pool."""
+    """No fit, each source alone, any second opinion, and the chosen pool."""
     alone = [selection.no_fit(), *(selection.pool([member]) for member in selection.members.values())]
-    return list({each.name: each for each in (*alone, chosen) if each}.values())
+    return list({each.name: each for each in (*alone, selection.second_opinion, chosen) if each}.values())
 
 
 def _predictions(selection: ModelSelection, candidate: Candidate) -> list[Prediction]:

@@ -102,7 +102,7 @@ class Tuning:
         self._dataset = dataset
         self._examples = examples
         self._store = store
-        self._key = digest("tuning", base, dataset.questions)
+        self._key = digest("tuning", base.model, base.pair, dataset.questions)
         self._version = digest(examples.texts, _digest_of([examples.targets, examples.folds])).encode()
         stored = store.get(self._key) or b""
         self._sums = safetensors.numpy.load(stored[len(self._version) :]) if stored.startswith(self._version) else {}

@@ -92,15 +92,15 @@ def remembered_file_digest(path: Path) -> str:
 
 @cache
 def _remembered(path: Path, version: str) -> str:
-    return noted(cache_folder() / "digests" / digest(str(path))[:32], version, lambda: file_digest(path))
+    return noted(cache_folder() / "digests" / digest(str(path))[:32], version, lambda: file_digest(path), str)
 
 
-def noted(note: Path, version: str, find: Callable[[], str]) -> str:
+def noted[T](note: Path, version: str, find: Callable[[], T], parse: Callable[[str], T]) -> T:
     """A word that is slow to `find`, and so is kept in the file `note` for as long as its `version` holds."""
     with suppress(OSError, ValueError):
         noted_version, word = note.read_text("ascii").split()
         if noted_version == version:
-            return word
+            return parse(word)
     found = find()
     with suppress(OSError):  # Without the note, the next start only takes longer.
         note.parent.mkdir(parents=True, exist_ok=True)

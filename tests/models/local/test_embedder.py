@@ -3,14 +3,17 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch.nn.functional import normalize
 from transformers import AutoModel, AutoTokenizer
 
 from sayso import ModelLoadError
+from sayso.config import DEFAULT_EMBEDDER
 from sayso.models.checkpoints import model_folder
+from sayso.models.local.pytorch.cpu import has_int8_kernel
 from sayso.models.local.pytorch.embedder import Embedder
 from sayso.models.local.pytorch.pooling import published_pooling
 from sayso.training.sources import SMALL_EMBEDDER
@@ -19,6 +22,7 @@ from sayso.training.sources import SMALL_EMBEDDER
 TEXTS = ["My parcel has not come, and it was due last week.", "I was charged twice for the same order."]
 WIDTH = 384
 CPU = torch.device("cpu")
+needs_int8 = pytest.mark.skipif(not has_int8_kernel(), reason="this CPU has no int8 kernel")
 
 
 @pytest.fixture
@@ -103,3 +107,34 @@ def test_the_pooling_of_a_hub_model_is_downloaded():
     name = "intfloat/e5-small-v2"
     assert published_pooling(name, None).document_prefix == "passage: "
     torch.testing.assert_close(vectors(name), plain(model_folder(name), mean, "query: "), atol=1e-4, rtol=0)
+
+
+def in_int8(folder):
+    embedder = Embedder(str(folder), CPU, 4096)
+    embedder.round_to_int8()
+    return lambda texts: torch.tensor(np.stack(embedder.compute(list(map(embedder.prepare, texts)))))
+
+
+@needs_int8
+@pytest.mark.parametrize("name", [SMALL_EMBEDDER, pytest.param(DEFAULT_EMBEDDER, marks=pytest.mark.slow)])
+def test_in_int8_a_vector_stays_close_to_float32_and_depends_on_no_other_text(name):
+    texts = [*TEXTS, *TEXTS, "", "Dog bites man.", "Man bites dog.", "Wo bleibt mein Paket? " * 80]
+    compute = in_int8(name)
+    rounded = compute(texts)
+    cosines = (rounded * vectors(name, texts)).sum(dim=1)
+    assert 0.997 < cosines.min() < 0.99999
+    torch.testing.assert_close(torch.cat([compute([text]) for text in texts]), rounded, atol=1e-6, rtol=0)
+    assert torch.equal(in_int8(name)(texts), rounded)
+
+
+@needs_int8
+def test_a_model_that_int8_would_spoil_stays_in_float32(copy):
+    weights = load_file(copy / "model.safetensors")
+    # The second half of this layer undoes the first, until rounding breaks the balance.
+    up, down = "encoder.layer.0.intermediate.dense", "encoder.layer.0.output.dense.weight"
+    for name in f"{up}.weight", f"{up}.bias":
+        weights[name] = torch.cat([weights[name].chunk(2)[0]] * 2)
+    half = weights[down].chunk(2, dim=1)[0]
+    weights[down] = torch.cat([301 * half, -300 * half], dim=1)
+    save_file(weights, copy / "model.safetensors")
+    assert torch.equal(in_int8(copy)(TEXTS), vectors(copy))

@@ -16,7 +16,7 @@ from sayso.models.checkpoints import weights_digest
 from sayso.models.local import measured, precision_trial
 from sayso.models.local.pytorch import devices
 from sayso.models.local.pytorch.cpu import new_scratch
-from sayso.models.local.pytorch.int8 import conversion
+from sayso.models.local.pytorch.int8 import conversion, storage
 from sayso.models.local.pytorch.int8 import projection as kernels
 from sayso.models.local.pytorch.int8.projection import Int8Projection, Int8SwiGlu
 from sayso.models.local.pytorch.int8.rounding import round_weights
@@ -182,7 +182,7 @@ def test_a_new_model_is_tried_in_int8_once(tiny, monkeypatch, tmp_path, caplog, 
     monkeypatch.setattr(precision_trial, "_LEAST_BYTES", 0)
     monkeypatch.setattr(precision_trial, "_MOST_SHIFT", most_shift)
     first = answer(tiny, "auto")
-    assert conversion.stored_weights(Path(tiny)).exists() == (precision == "int8")
+    assert storage.stored_weights(Path(tiny)).exists() == (precision == "int8")
     precision_trial._shifts.clear()  # As in a new process.
     assert first == answer(tiny, "auto") == answer(tiny, precision)
     assert caplog.text.count("Trying this model in int8") == 1

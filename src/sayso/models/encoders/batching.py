@@ -45,7 +45,10 @@ def open_encoder(spec: FeatureSpec, settings: Settings) -> Encoder:
         with loading(spec.model.name):
             from sayso.models.local.pytorch.tuning import TunedEmbedder
 
-            return TunedEmbedder(embedder, spec.split, spec.changes)
+            tuned = TunedEmbedder(embedder, spec.split, spec.changes)
+        if spec.precision == "int8":
+            embedder.round_to_int8(is_tuned=True)
+        return tuned
     folder = model_folder(spec.model.name, spec.model.revision)
     with loading(spec.model.name):
         from sayso.models.local.pytorch.hidden import HiddenStates
@@ -65,8 +68,11 @@ def open_tuner(spec: TunedFeatures, settings: Settings) -> Tuner:
 def _shared_embedder(spec: EmbedderFeatures, settings: Settings) -> Embedder:
     """One that is open already serves again, as when a review fits beside its own."""
     key = spec, settings.device, settings.max_prompt_tokens
-    embedder = _open_embedders.get(key) or _open_embedder(spec.model, settings, spec.as_published)
-    _open_embedders[key] = embedder
+    if not (embedder := _open_embedders.get(key)):
+        embedder = _open_embedder(spec.model, settings, spec.as_published)
+        if spec.precision == "int8":
+            embedder.round_to_int8()
+        _open_embedders[key] = embedder
     return embedder
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, SerializationInfo, ValidationInfo
 
-from sayso.config import Precision
+from sayso.config import Precision, Settings
 from sayso.core.content import as_text
 from sayso.core.states import State, state_text
 from sayso.errors import InvalidRequestError
@@ -59,12 +59,25 @@ class WordFeatures(Stored):
     kind: Literal["words"] = "words"
 
 
+EmbedderPrecision = Literal["float32", "int8"]
+"""Where there is no int8 kernel, as on a GPU, float32 stands in for it."""
+
+
+def embedder_precision(settings: Settings) -> EmbedderPrecision:
+    return "int8" if settings.precision in ("auto", "int8") else "float32"
+
+
 class EmbedderFeatures(Stored):
     """Unless `as_published`, the embedder is mean-pooled with no prefix, whatever its makers say."""
 
     kind: Literal["embedder"] = "embedder"
     model: PinnedModel
     as_published: bool = True
+    precision: EmbedderPrecision = "float32"
+
+    @classmethod
+    def find(cls, name: str, settings: Settings) -> Self:
+        return cls(model=PinnedModel.find(name), precision=embedder_precision(settings))
 
 
 class TunedFeatures(Stored):
@@ -76,6 +89,7 @@ class TunedFeatures(Stored):
     kind: Literal["tuned"] = "tuned"
     model: PinnedModel
     pair: tuple[str, str] | tuple[int, int] | None = None
+    precision: EmbedderPrecision = "float32"
     digest: str = ""
     changes: dict[str, StoredArray] = Field(default_factory=dict, repr=False)
 
@@ -87,7 +101,7 @@ class TunedFeatures(Stored):
 
     def _identity(self) -> tuple[object, ...]:
         """A spec is looked up for every state, and its megabytes of weights are too slow to compare."""
-        return self.model, self.pair, self.digest
+        return self.model, self.pair, self.precision, self.digest
 
     def split(self, text: str) -> list[str]:
         """From a state's `feature_text`. If a pair is expected, anything else counts as the first text of one."""

@@ -22,6 +22,8 @@ Input = FeatureSpec | Literal["readout"]
 """An encoder's vector, or the probabilities that the base model gives for the question."""
 Features = Mapping[Input, Vector]
 
+CASCADE_FADE = 1.5
+"""With this many times the doubt that a cascade allows, its first stage has no say at all."""
 _LEAST_PROBABILITY = 1e-12
 # A switch fades in over about this much cosine, so that rounding can never make a probability jump.
 _FADE = 0.015
@@ -101,8 +103,9 @@ class Cascade(Stored):
     share: float
 
     def trust(self, confidence: Any) -> Any:
-        """The weight of its answer. It fades out as the doubt grows by half, so that no probability jumps."""
-        return np.clip(1 - 2 * (self.confidence - confidence) / max(1 - self.confidence, 1e-4), 0, 1)
+        """The weight of its answer. It fades out as the doubt grows, so that no probability jumps."""
+        fade = (CASCADE_FADE - 1) * max(1 - self.confidence, 1e-4)
+        return np.clip(1 - (self.confidence - confidence) / fade, 0, 1)
 
 
 class OutOfDistribution(Stored):

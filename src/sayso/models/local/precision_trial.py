@@ -14,7 +14,7 @@ from sayso.core.states import parse_state
 from sayso.errors import SaysoError
 from sayso.models.checkpoints import loading
 from sayso.models.local.measured import measured_model
-from sayso.models.local.pytorch.int8.conversion import stored_weights
+from sayso.models.local.pytorch.int8.storage import stored_weights
 from sayso.models.local.pytorch.loading import is_packed_text_model
 from sayso.util import tasks
 from sayso.util.files import cache_folder, noted
@@ -55,18 +55,18 @@ def suits(name: str, folder: Path, open_model: Callable[[Precision], Model], pre
             return False
     weights = stored_weights(folder)
 
-    def try_it() -> str:
+    def try_it() -> float:
         logging.getLogger("sayso").warning("Trying this model in %s, once. To skip that, name a precision.", precision)
         shift = mean_shift(open_model, precision)
         if precision == "int8" and shift > _MOST_SHIFT:
             with suppress(OSError):
                 weights.unlink()
-        return str(shift)
+        return shift
 
     with _ONE_AT_A_TIME:
         if (weights, precision) not in _shifts:
             note = cache_folder() / precision / "shifts" / weights.stem
-            _shifts[weights, precision] = float(noted(note, weights.stem, try_it))
+            _shifts[weights, precision] = noted(note, weights.stem, try_it, float)
     return _shifts[weights, precision] <= _MOST_SHIFT
 
 

@@ -127,7 +127,10 @@ class Runtime:
 def _load_embedder(settings: Settings, device: Any) -> Embedder:
     from sayso.models.local.pytorch.embedder import Embedder
 
-    return Embedder(settings.embedder, device, settings.max_prompt_tokens)
+    embedder = Embedder(settings.embedder, device, settings.max_prompt_tokens)
+    if settings.precision == "int8":
+        embedder.round_to_int8()
+    return embedder
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """A small sentence embedder, for ranking the options of a long list against a state, and for fitted heads."""
 
 import threading
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -13,7 +13,13 @@ from transformers import AutoModel, AutoTokenizer
 
 from sayso.errors import BackendError, PromptTooLongError
 from sayso.models.checkpoints import loading, model_folder
-from sayso.models.local.pytorch.cpu import ShortInputLinear, keep_freed_memory, release_helper_threads, swap_linears
+from sayso.models.local.pytorch.cpu import (
+    ShortInputLinear,
+    has_int8_kernel,
+    keep_freed_memory,
+    release_helper_threads,
+    swap_linears,
+)
 from sayso.models.local.pytorch.devices import computing, fitting_in_memory, taking_turns
 from sayso.models.local.pytorch.loading import NO_FETCHED_CODE, quietly
 from sayso.models.local.pytorch.pooling import Pooling, published_pooling
@@ -42,12 +48,26 @@ class Embedder:
             swap_linears(model, ShortInputLinear)
         with loading(name), fitting_in_memory(), taking_turns():
             self.model = model.to(device).eval()
-        self._tokenizer.padding_side = "right"
+        self._name = name
+        self._folder = folder
+        self._token_states: Callable[[Tensor, Tensor], Tensor] = partial(_token_states, self.model)
         keep_freed_memory()
         release_helper_threads()
         self._max_tokens = max_tokens
         self._tokenizing = threading.Lock()
         self._candidate_vectors = lru_cache(maxsize=64)(self._embed_candidates)
+
+    def round_to_int8(self, is_tuned: bool = False) -> None:
+        """If the device has a kernel and the model stays close to itself. It can then no longer be trained."""
+        if self.model.device.type != "cpu" or not has_int8_kernel():
+            return
+        with loading(self._name), quietly():
+            from sayso.models.local.pytorch.int8.encoder import int8_encoder  # numba is slow to import.
+
+            if encoder := int8_encoder(self.model, self._tokenizer, None if is_tuned else self._folder):
+                self._token_states = encoder
+                del self.model.encoder
+        release_helper_threads()
 
     def similarities(self, text: str, candidates: tuple[tuple[str, ...], ...]) -> list[float]:
         """The cosine between each candidate, the mean of its texts, and the closest part of `text`."""
@@ -111,11 +131,22 @@ class Embedder:
             length = len(windows[waiting[start]])
             batch = waiting[start : start + max(1, _BATCH_TOKENS[self.model.device.type] // length)]
             batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]
-            inputs = self._tokenizer.pad({"input_ids": [windows[index] for index in batch]}, return_tensors="pt")
-            hidden = self.model(**inputs.to(self.model.device)).last_hidden_state
-            pooled[batch] = self._pooling.pool(hidden, inputs["attention_mask"]).cpu()
+            tokens, mask = self._padded([windows[index] for index in batch])
+            pooled[batch] = self._pooling.pool(self._token_states(tokens, mask), mask).cpu()
             start += len(batch)
         return normalize(self._pooling.dense(pooled))
+
+    def _padded(self, windows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
+        """The tokens, and a mask of those that are not padding. The first window is the longest."""
+        length, padding = len(windows[0]), [self._tokenizer.pad_token_id or 0]
+        tokens = torch.tensor([window + padding * (length - len(window)) for window in windows])
+        mask = torch.arange(length) < torch.tensor([[len(window)] for window in windows])
+        return tokens.to(self.model.device), mask.long().to(self.model.device)
+
+
+def _token_states(model: Any, tokens: Tensor, mask: Tensor) -> Tensor:
+    states: Tensor = model(input_ids=tokens, attention_mask=mask).last_hidden_state
+    return states
 
 
 class Windows:

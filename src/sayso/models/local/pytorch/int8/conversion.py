@@ -1,8 +1,7 @@
 """Swaps a float32 model's large linear layers for int8 ones, which are made once and kept on disk."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -10,42 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 from huggingface_hub.utils.tqdm import tqdm
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from sayso.core.states import Turn
-from sayso.errors import first_line
 from sayso.lm.prompts.formats import INSTRUCTION
 from sayso.lm.reads import Prompt
-from sayso.models.checkpoints import tokenizer_digest, weights_digest
 from sayso.models.local.engine.trie import Node, Tokens
 from sayso.models.local.pytorch import architectures
 from sayso.models.local.pytorch.cpu import CpuLinear, new_scratch
 from sayso.models.local.pytorch.int8.projection import Int8Projection, Int8SwiGlu
-from sayso.models.local.pytorch.int8.rounding import Rounded, round_weights
+from sayso.models.local.pytorch.int8.rounding import SAMPLE_TEXT, Rounded, round_linears
+from sayso.models.local.pytorch.int8.storage import stored_tensors
 from sayso.models.local.pytorch.packed import PackedRunner
 from sayso.models.local.tokens.chat import ChatEncoder
-from sayso.util.files import atomic_write, cache_folder, digest, remembered_file_digest
-
-# The prompt on which a model's channels are measured. It was written for this, and is in no data set.
-_TEXT = """\
-Text: My parcel #88213 was due on 3 March and still has not come. I paid $45.90 for express delivery! \
-The river rose overnight, and the council closed two bridges while engineers inspected them. \
-{"tool": "delete_file", "path": "/home/notes.txt"} Das Essen war gut, aber der Service war langsam. \
-lol thx, c u later :) A tender, slow and rather lovely novel.
-
-Question: How does the writer feel about what happened?
-Options:
-- calm: No complaint at all
-- annoyed: Wants something put right"""
 
 SAMPLE = Prompt(
     (
         Turn("system", INSTRUCTION),
-        Turn("user", _TEXT),
+        Turn("user", SAMPLE_TEXT),
         Turn("assistant", "Best option: annoyed"),
         Turn("user", "Text: can I change the password myself?\n\nQuestion: Does the message mention a date?"),
         Turn("assistant", "Answer: No"),
@@ -76,11 +58,6 @@ _MLPS = ("mlp", "shared_mlp")
 _OPENING_TOKENS = 24
 # An error in the later layers hardly moves an answer.
 _SENSITIVE_SHARE = 0.6
-ReadTensors = Callable[[Sequence[str]], list[Tensor]]
-
-# Raise it with any change to the sample, the rounding or the names.
-_RECIPE = 2
-_CHECKSUM = ".sha256"
 
 
 @dataclass(frozen=True)
@@ -155,11 +132,8 @@ def _convert(model: Any, sample: Tokens, runner_class: type[PackedRunner]) -> di
     layers = model.get_decoder().layers
 
     def round_group(group: _Group, module: nn.Module, inputs: tuple[Tensor]) -> None:
-        linears = group.linears()
-        weight = torch.cat([linear.weight for linear in linears]) if len(linears) > 1 else linears[0].weight
-        bias = torch.cat([torch.zeros(len(each.weight)) if each.bias is None else each.bias for each in linears])
         careful = group.layer < _SENSITIVE_SHARE * len(layers)
-        rounded = round_weights(weight, bias, inputs[0][0, : len(rest.tokens)].contiguous(), careful)
+        rounded = round_linears(group.linears(), inputs[0][0, : len(rest.tokens)].contiguous(), careful)
         tensors.update(zip(group.tensor_names(), rounded, strict=True))
         progress.update()
 
@@ -196,44 +170,3 @@ class _Part(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self._take(inputs)
-
-
-def stored_weights(model: Path) -> Path:
-    folder = cache_folder() / "int8" / digest(str(model.resolve()))[:16]
-    return folder / f"{digest(_RECIPE, weights_digest(model), tokenizer_digest(model))[:16]}.safetensors"
-
-
-def stored_tensors(model: Path, make: Callable[[], dict[str, Tensor]]) -> ReadTensors:
-    """Each tensor can be read once. The file only saves time, so it is no fault if it is damaged or unwritable."""
-    file = stored_weights(model)
-    with suppress(OSError):
-        if file.with_suffix(_CHECKSUM).read_bytes() == remembered_file_digest(file).encode():
-            return partial(_read, file)
-    tensors = make()
-    try:
-        _write(file, tensors)
-    except (OSError, SafetensorError) as error:
-        remedy = "Each start will make them again, until $SAYSO_CACHE names a folder with room."
-        logging.getLogger("sayso").warning(
-            "Cannot keep the int8 weights in %s: %s. %s", file.parent, first_line(error), remedy
-        )
-    return lambda names: [tensors.pop(name) for name in names]
-
-
-def _read(file: Path, names: Sequence[str]) -> list[Tensor]:
-    """The kernels make their own copy of the weights. Once all else is copied too, the file leaves memory again."""
-    with safe_open(file, "pt") as tensors:
-        mapped = [tensors.get_tensor(name) for name in names]
-    return [tensor if tensor.dtype == torch.int8 else tensor.clone() for tensor in mapped]
-
-
-def _write(file: Path, tensors: dict[str, Tensor]) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)  # A private model stays private.
-    lock = file.with_name("writing.lock")
-    with FileLock(lock):
-        # Outdated weights, and whatever a writer that was killed has left.
-        for other in set(file.parent.iterdir()) - {file, lock}:
-            other.unlink()
-        with atomic_write(file) as staged:
-            save_file(tensors, staged)
-        file.with_suffix(_CHECKSUM).write_text(remembered_file_digest(file), "ascii")

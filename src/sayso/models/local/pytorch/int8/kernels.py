@@ -30,6 +30,7 @@ _OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": 
 
 
 _ONE_AT_A_TIME = threading.Lock()
+_this_thread = threading.local()
 
 
 @contextmanager
@@ -37,9 +38,11 @@ def torchs_threads() -> Iterator[None]:
     """Call a kernel within this. Where numba finds no OpenMP, two calls at once would end the process."""
     count = torch.get_num_threads()
     with _ONE_AT_A_TIME:
-        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        if torch.get_num_threads() != count:  # As it starts, numba sets the count of the OpenMP that they share.
-            torch.set_num_threads(count)
+        if getattr(_this_thread, "count", None) != count:  # Setting it takes longer than a small kernel does.
+            numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+            if torch.get_num_threads() != count:  # As it starts, numba sets the count of the OpenMP that they share.
+                torch.set_num_threads(count)
+            _this_thread.count = count
         yield
 
 
@@ -98,6 +101,27 @@ def gate_and_round_rows(
         peaks[index] = _rotate_and_round(row, width, rounded[index])
 
 
+@kernel
+def gelu_and_round_rows(
+    products: Floats,
+    scales: Floats,
+    bias: Floats,
+    gains: Floats,
+    shifts: Floats,
+    width: int,
+    rounded: Bytes,
+    peaks: Floats,
+) -> None:
+    """GELU, by its usual approximation with tanh. `products` are still without each row's scale and the `bias`."""
+    for index in prange(len(products)):
+        given, scale, row = products[index], scales[index], np.empty(len(gains), np.float32)
+        for channel in range(len(row)):
+            value = given[channel] * scale + bias[channel]
+            logit = value * (np.float32(1.5957691) + np.float32(0.0713548) * value * value)
+            row[channel] = value / _one_over_sigmoid(logit) * gains[channel] + shifts[channel]
+        peaks[index] = _rotate_and_round(row, width, rounded[index])
+
+
 @_compiled()
 def _mean_square(row: Floats) -> float:
     total = np.float32(0)
@@ -108,6 +132,11 @@ def _mean_square(row: Floats) -> float:
 
 @_compiled(inline="always")
 def silu(value: np.float32) -> np.float32:
+    return value / _one_over_sigmoid(value)
+
+
+@_compiled(inline="always")
+def _one_over_sigmoid(value: np.float32) -> np.float32:
     """The C library's exp is not vectorised. This takes the Taylor series of exp(x / 64), and squares it six times."""
     small = min(max(-value, np.float32(-24)), np.float32(24)) * np.float32(1 / 64)
     power = np.float32(1 / 24) + small * np.float32(1 / 120)
@@ -115,7 +144,7 @@ def silu(value: np.float32) -> np.float32:
     power = np.float32(1) + small * (np.float32(1) + small * power)
     for _ in range(6):
         power *= power
-    return value / (np.float32(1) + power)
+    return np.float32(1) + power
 
 
 @_compiled()

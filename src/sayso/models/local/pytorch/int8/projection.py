@@ -77,8 +77,14 @@ class Int8Projection(nn.Module):
 
     def after_gate(self, products: Tensor, peaks: Tensor, bias: Tensor) -> Tensor:
         """Takes the unscaled gates and values of a SwiGLU."""
-        operands = products[0].numpy(), peaks.view(-1).numpy(), bias.numpy()
-        return self._scaled(*self._multiply(kernels.gate_and_round_rows, *operands))
+        return self._after(kernels.gate_and_round_rows, products, peaks, bias)
+
+    def after_gelu(self, products: Tensor, peaks: Tensor, bias: Tensor) -> Tensor:
+        """Takes the unscaled inputs of a GELU."""
+        return self._after(kernels.gelu_and_round_rows, products, peaks, bias)
+
+    def _after(self, kernel: Callable[..., None], products: Tensor, peaks: Tensor, bias: Tensor) -> Tensor:
+        return self._scaled(*self._multiply(kernel, products[0].numpy(), peaks.view(-1).numpy(), bias.numpy()))
 
     def _multiply(self, kernel: Callable[..., None], rows: kernels.Floats, *operands: object) -> tuple[Tensor, Tensor]:
         rounded = torch.empty(1, len(rows), len(self._scaling[0]), dtype=torch.uint8)

@@ -1,12 +1,25 @@
 """Rounds a linear map's weights to int8, so that it changes least on inputs like those of a sample."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+
+# The text on which a model's channels are measured. It was written for this, and is in no data set.
+SAMPLE_TEXT = """\
+Text: My parcel #88213 was due on 3 March and still has not come. I paid $45.90 for express delivery! \
+The river rose overnight, and the council closed two bridges while engineers inspected them. \
+{"tool": "delete_file", "path": "/home/notes.txt"} Das Essen war gut, aber der Service war langsam. \
+lol thx, c u later :) A tender, slow and rather lovely novel.
+
+Question: How does the writer feel about what happened?
+Options:
+- calm: No complaint at all
+- annoyed: Wants something put right"""
 
 # In a narrower layer, more than the least rotation would cost too large a share of the work.
 _WIDE_LAYER = 2048
@@ -55,6 +68,13 @@ class Rounded(NamedTuple):
     steps: Tensor
     sums: Tensor
     bias: Tensor
+
+
+def round_linears(linears: Sequence[Any], sample: Tensor, careful: bool) -> Rounded:
+    """Layers that take the same input become one map, whose outputs are theirs in turn."""
+    weight = torch.cat([linear.weight for linear in linears]) if len(linears) > 1 else linears[0].weight
+    bias = torch.cat([torch.zeros(len(each.weight)) if each.bias is None else each.bias for each in linears])
+    return round_weights(weight, bias, sample, careful)
 
 
 def round_weights(weight: Tensor, bias: Tensor, sample: Tensor, careful: bool) -> Rounded:
