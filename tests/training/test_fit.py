@@ -82,6 +82,25 @@ def test_the_language_model_is_asked_only_where_the_head_is_unsure(folder, rows,
     assert 15 <= len(model.asked) < 40
 
 
+@pytest.mark.parametrize(("knows", "expected"), [(["code 7"], ["hidden", "tuned"]), ([], ["tuned", "hidden"])])
+def test_hidden_states_go_first_if_the_language_model_is_far_ahead(folder, tiny, monkeypatch, knows, expected):
+    order = []
+    advance = search.Search._advance_encoder
+    monkeypatch.setattr(search.Search, "_advance_tuned", lambda *_: order.append("tuned"))
+    monkeypatch.setattr(
+        search.Search,
+        "_advance_encoder",
+        lambda self, source, rows: advance(self, source, rows) if source.is_cheap else order.append("hidden"),
+    )
+    rows = [row for row in tickets_and_riddles(720, 0) if row["state"].startswith("code")]
+    model, features = (
+        Keywords({"true": knows, "false": ["code 1"] if knows else []}),
+        ["words", "tuned", "readout", "hidden"],
+    )
+    fit(rows, {"money": MONEY}, folder, model=model, hidden_model=tiny, features=features, report=False)
+    assert order == expected
+
+
 def test_a_source_that_has_read_only_a_sample_does_not_displace_one_that_has_read_every_row():
     rows = [DistinctRow("", State(""), "", {"q": str(n % 2 == 0).lower()}, False) for n in range(1000)]
     selection = ModelSelection("q", Dataset(rows, {"q": Noul()}, {"q": 0}))

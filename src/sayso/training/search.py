@@ -26,6 +26,9 @@ _SAMPLE_ROWS = 150
 _ROWS_AN_ANSWER_IN_A_SAMPLE = 3
 # The readout has only a weight and biases to learn.
 _READOUT_SAMPLES = (24, 48, 96, 192)
+# Where a constant answer has a loss of 1.
+_WEAK_LOSS = 0.5
+_FAR_AHEAD = Price(0.15)
 
 
 class Search:
@@ -55,7 +58,12 @@ class Search:
         # A question with few labels must get its first candidate in this round too.
         least_rows = [_rows_holding(each, LEAST_TRAINING_ROWS, self._rows) for each in self._selections]
         limit = max(_FIRST_ROUND_ROWS, *least_rows)
-        for source in sources:
+        cheap = [each for each in self._encoders if each.is_cheap]
+        for source in cheap:
+            self._advance(source, min(limit, self._rows))
+        largest = self._sources.largest_model
+        urgent = [largest] if readout and largest in sources and self._model_is_far_ahead(readout) else []
+        for source in dict.fromkeys(each for each in (*urgent, *sources) if each and each not in cheap):
             self._advance(source, min(limit, self._rows))
         while limit < self._rows:
             limit *= 4
@@ -65,6 +73,14 @@ class Search:
                 self._advance(source, min(limit, self._rows))
         if readout:
             self._read_held_rows(readout)
+
+    def _model_is_far_ahead(self, readout: ReadoutSource) -> bool:
+        """If so, the sources in between are unlikely to catch up, and would spend the time that its states need."""
+        pools = {each: each.leader() for each in self._selections if each.members and not each.has_few_rows}
+        weak = [each for each, pool in pools.items() if pool.losses.mean() > _WEAK_LOSS]
+        with closing(readout):
+            self._read(readout, weak, _READOUT_SAMPLES[1])
+        return any((no_fit := each.no_fit()) and no_fit.beats(pools[each], _FAR_AHEAD) for each in weak)
 
     def _advance(self, source: Source, limit: int) -> None:
         with closing(source):

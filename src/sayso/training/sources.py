@@ -337,6 +337,7 @@ class Sources:
             large.only_after = {self._hidden[0].title, READOUT}
         self._encoders = [self._words, *self._embedders, self._tuned, *self._hidden]
         self.readout = ReadoutSource(dataset, client, runner)
+        self.largest_model = self._hidden[-1] if self._hidden else None
         self.guard = self._embedders[0]
         """The embedder that tells familiar text from strange."""
 
