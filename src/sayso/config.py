@@ -113,6 +113,11 @@ class Settings(CallerModel):
     max_concurrency: int = Field(default=8, ge=1, le=1000)
     deadline: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
+    @property
+    def named_embedder(self) -> str | None:
+        """The caller's own choice, even if that is the default one."""
+        return self.embedder if "embedder" in self.model_fields_set else None
+
 
 class Options(TypedDict, total=False):
     """`Settings` and an SDK's `client`, as keyword arguments for type checkers. None selects the default."""

@@ -44,7 +44,7 @@ class Distiller:
         self._questions = teacher.question_set.questions
         self._backlog = backlog
         self._runner = runner
-        self._options = Options(embedder=settings.embedder, device=settings.device)
+        self._options = Options(embedder=settings.named_embedder, device=settings.device)
         if not teacher.question_set.model.address and {"hidden", "readout"} & {*plan.features}:
             self._options |= Options(model=settings.model, revision=settings.revision, precision=settings.precision)
         self._sample = backlog.sample(plan.sample)

@@ -1,13 +1,15 @@
 """Keeps a queue of rows to teach ahead of the person, and the guide's fit abreast of their labels."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from sayso.bulk.runner import OnProgress
 from sayso.config import Settings
-from sayso.core.content import as_text
 from sayso.core.questions import Question
+from sayso.core.states import parse_state, state_text
+from sayso.errors import InvalidRequestError
 from sayso.labelling.backlog import Backlog, DistinctState
 from sayso.models.fitted.heads import Array
 from sayso.review.guide import Guide, Progress
@@ -91,10 +93,15 @@ class Teacher:
 
     def _guide_for(self, rows: Sequence[DistinctState]) -> Guide:
         """Other columns may be in another language."""
-        embedder = self._settings.embedder
-        if "embedder" not in self._settings.model_fields_set:
-            embedder, *_ = embedders_for([as_text(row.state) for row in rows])
+        embedder, *_ = embedders_for(list(_texts(rows)), self._settings)
         if self._guide and self._guide.embedder == embedder:
             return self._guide
         self.close()
         return Guide(self._folder, embedder, self._settings, self._store)
+
+
+def _texts(rows: Sequence[DistinctState]) -> Iterator[str]:
+    """As a fit reads them. A state that is refused is named when the model comes to it."""
+    for row in rows:
+        with suppress(InvalidRequestError):
+            yield state_text(parse_state(row.state))

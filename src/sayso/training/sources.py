@@ -312,8 +312,7 @@ class Sources:
         self._settings = settings = client.settings
         self._questions = dataset.questions
         source = partial(EncoderSource, rows=dataset.rows, settings=settings, runner=runner)
-        is_named = settings.embedder != DEFAULT_EMBEDDER
-        embedders = [settings.embedder] if is_named else embedders_for([row.text for row in dataset.rows])
+        embedders = embedders_for([row.text for row in dataset.rows], settings)
         if hidden_model:
             models = [hidden_model]
         elif client.model.address:
@@ -411,8 +410,10 @@ class Sources:
         )
 
 
-def embedders_for(texts: Sequence[str]) -> list[str]:
-    """The default ones that know the texts' language, the cheapest first."""
+def embedders_for(texts: Sequence[str], settings: Settings) -> list[str]:
+    """The one that the caller named, or else the default ones that know the texts' language, the cheapest first."""
+    if settings.named_embedder:
+        return [settings.named_embedder]
     return [SMALL_EMBEDDER, DEFAULT_EMBEDDER] if is_english(texts) else [MULTILINGUAL_EMBEDDER]
 
 
