@@ -13,7 +13,7 @@ from sayso import Distillation, InvalidRequestError, LabelledFile, Review, evalu
 from sayso.client import LazyClient
 from sayso.data.labelled import labelled_rows
 from sayso.training.sources import SMALL_EMBEDDER
-from tests.support.keywords import Keywords
+from tests.support.keywords import TICKET_KEYWORDS, Keywords
 from tests.support.labelling import STATES, noul_reply, read_csv, write_csv, write_states
 from tests.support.tickets import MONEY, QUESTIONS, TEAM, tickets
 from tests.support.words import ANIMALS, COLOURS
@@ -178,6 +178,20 @@ def test_a_head_is_trained_further_on_the_rows_that_it_is_unsure_of(tmp_path, mo
     assert result.answered_by.get("fitted head", 0) > 50, result.notes
     assert len(model.asked) == len(set(model.asked))
     assert fmean((row["money"] == "true") == (row["state"].split()[0] in yeses) for row in read_csv(out)) > 0.95
+
+
+def test_a_sample_that_is_too_small_to_certify_grows(tmp_path, monkeypatch):
+    monkeypatch.setattr("sayso.training.fit.render_report", lambda *_: "")
+    data = write_states(tmp_path / "in.csv", [row["state"] for row in tickets(450)])
+    model, plan = Keywords(TICKET_KEYWORDS), Distillation(agreement=0.85, sample=30, features=["words"])
+    job = {"questions": {"money": MONEY}, "output": tmp_path / "out.csv", "model": model, "distil": plan}
+    result = label(data, **job, embedder=SMALL_EMBEDDER)
+    first, second = (stage.states for stage in result.stages if stage.name == "fit")
+    assert first == 30 < second <= 150
+    assert result.answered_by["fitted head"] > 200, result.notes
+    asked = len(model.asked)
+    assert label(data, **job, embedder=SMALL_EMBEDDER).answered_by == result.answered_by
+    assert len(model.asked) == asked == result.answered_by["keywords"]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pydantic_core import from_json, to_json
 from sayso.bulk.answers import Answerer, StoredAnswer
 from sayso.bulk.runner import BulkRunner, Stage
 from sayso.client import LazyClient
-from sayso.config import Options, Settings
+from sayso.config import DEFAULT_BUDGET, Options, Settings
 from sayso.core.questions import outcomes
 from sayso.core.scoring import most_probable
 from sayso.data.labelled import TooFewLabelsError
@@ -28,7 +28,12 @@ HEAD = "fitted head"
 # A second fit takes minutes, which only a large table and a head that leaves many rows can repay.
 _SAMPLES_IN_A_LARGE_TABLE = 4
 _ENOUGH_ACCEPTED = 0.93
-_SAMPLES_SEARCHED, _SAMPLES_ADDED = 10, 2
+_SAMPLES_SEARCHED, _SAMPLES_ADDED = 9, 2
+# A second try gets a stricter test, which a few more rows would not pass.
+_LEAST_GROWTH = 3
+_MOST_SHARE_SAMPLED = 1 / 3
+# Of the time that the model would take for the rest of the table.
+_SHARE_FOR_A_FIT = 0.02
 
 _NO_HEAD = "So every row is left to the model. A larger sample or a lower rate of agreement may give a head."
 
@@ -102,6 +107,10 @@ class Distiller:
         except TooFewLabelsError as error:
             self.notes = [f"The sample gave {error.problem}", _NO_HEAD]
             return
+        if larger := self._sample_that_may_certify(result):
+            self._sample = larger
+            answer_states(self._teacher, "model, on a larger sample", self._unanswered(larger))
+            result = self._fit_into(self._folder, [])
         if self._may_gain_from_more(result):
             result = self._fit_again(result)
         notes = [
@@ -112,9 +121,24 @@ class Distiller:
         ]
         self._runner.store.put({self._key: to_json([notes, self._accepted_share(result) > 0])})
 
+    def _sample_that_may_certify(self, result: FitResult) -> list[DistinctState] | None:
+        """With no certificate the model would answer every row, so a larger sample costs only its fit."""
+        if self._accepted_share(result) or not result.more_labels or result.questions.keys() != self._questions.keys():
+            return None
+        wanted = max(len(self._sample) + result.more_labels, _LEAST_GROWTH * len(self._sample))
+        size = min(wanted, int(_MOST_SHARE_SAMPLED * len(self._backlog)))
+        return self._backlog.sample(size) if size >= 2 * len(self._sample) else None
+
+    def _budget(self) -> float:
+        if self._plan.budget:
+            return self._plan.budget
+        answered = filter(None, (self._teacher.answers(each.key) for each in self._sample))
+        seconds_a_row = sum(answer.seconds for answers in answered for answer in answers) / len(self._sample)
+        return max(DEFAULT_BUDGET, _SHARE_FOR_A_FIT * seconds_a_row * (len(self._backlog) - len(self._sample)))
+
     def _may_gain_from_more(self, result: FitResult) -> bool:
         can_learn = "tuned" in self._plan.features and result.questions.keys() == self._questions.keys()
-        is_large = len(self._backlog) >= _SAMPLES_IN_A_LARGE_TABLE * self._plan.sample
+        is_large = len(self._backlog) >= _SAMPLES_IN_A_LARGE_TABLE * len(self._sample)
         return can_learn and is_large and self._accepted_share(result) < _ENOUGH_ACCEPTED
 
     def _fit_again(self, first: FitResult) -> FitResult:
@@ -135,7 +159,7 @@ class Distiller:
         return second
 
     def _least_sure(self) -> list[DistinctState]:
-        states = self._backlog.sample(_SAMPLES_SEARCHED * self._plan.sample)[len(self._sample) :]
+        states = self._backlog.sample(len(self._sample) + _SAMPLES_SEARCHED * self._plan.sample)[len(self._sample) :]
         with LazyClient(fitted=self._folder, device=self._options["device"]) as client:
             student = Answerer(self._runner, client.question_set(None), client.settings)
             answer_states(student, HEAD, [each for each in states if student.lacks(each.key)])
@@ -156,7 +180,7 @@ class Distiller:
             folder,
             max_error=round(1 - self._plan.agreement, 10),
             together=True,
-            budget=self._plan.budget,
+            budget=self._budget(),
             features=self._plan.features,
             model_labelled=self._labelled(more) if more else None,
             store=self._runner.store.path,

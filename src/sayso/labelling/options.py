@@ -8,7 +8,7 @@ from pydantic import Field
 
 from sayso.bulk.ray import RayCluster
 from sayso.bulk.runner import OnProgress
-from sayso.config import DEFAULT_BUDGET, FeatureKind, Options
+from sayso.config import FeatureKind, Options
 from sayso.core.content import CallerModel
 from sayso.core.questions import ExamplesInput
 from sayso.data.labelled import Data, LabelledFile
@@ -35,6 +35,7 @@ class Distillation(CallerModel):
     """The model labels `sample` states. The head's answers agree with the model's at least at the rate `agreement`.
 
     `features` and `budget` are those of `fit`. Hidden states are not tried unless asked for, as they cost too much.
+    With no `budget`, a fit may take longer on a table that would keep the model busy for hours.
     """
 
     error_class = InvalidRequestError
@@ -42,7 +43,7 @@ class Distillation(CallerModel):
     agreement: float = Field(default=0.95, ge=0.5, le=0.9999)
     sample: int = Field(default=DEFAULT_SAMPLE, ge=20)
     features: tuple[FeatureKind, ...] = Field(default=("words", "embedder", "tuned"), min_length=1)
-    budget: float = Field(default=DEFAULT_BUDGET, gt=0, allow_inf_nan=False)
+    budget: float | None = Field(default=None, gt=0, allow_inf_nan=False)
 
 
 class JobOptions(Options, total=False):
