@@ -16,7 +16,7 @@ from sayso.models.fitted.heads import READOUT
 from sayso.training.dataset import LEAST_TRAINING_ROWS
 from sayso.training.learners import Learner, LinearLearner, NameSimilarity, ReadoutLearner
 from sayso.training.second_opinion import SecondOpinion
-from sayso.training.selection import Member, ModelSelection, Price
+from sayso.training.selection import SECOND_OPINION_PRICE, Member, ModelSelection, Price
 from sayso.training.sources import EncoderSource, ReadoutSource, Source, Sources, TunedSource
 from sayso.training.tuning import OutOfTimeError
 
@@ -222,10 +222,11 @@ class Search:
 
     def _ask_where_unsure(self, source: ReadoutSource, opinions: Sequence[SecondOpinion]) -> None:
         """The last round is for those that pay, and goes on to all the rows that a certificate can use."""
-        hope = Price(source.price.share, errors=-1)
+        hope = Price(SECOND_OPINION_PRICE.share, errors=-1)
         for sample in (*_READOUT_SAMPLES[1:], self._rows):
             if sample == self._rows:
-                opinions = [each for each in opinions if each.selection.split.held and each.beats_first(source.price)]
+                paying = (each for each in opinions if each.beats_first(SECOND_OPINION_PRICE))
+                opinions = [each for each in paying if each.selection.split.held]
             wanted = {each.selection.key: each.rows_to_ask(each.reach(sample), self._sources) for each in opinions}
             source.grow(wanted, self._deadline)
             if missing := sum(row not in source.probabilities[key] for key in wanted for row in wanted[key]):

@@ -49,6 +49,8 @@ class Price:
 
 
 _AS_GOOD = Price(0.03)
+# Less than the readout's own, since most states are spared it.
+SECOND_OPINION_PRICE = Price(0.05, errors=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,9 +197,9 @@ class ModelSelection:
         return pool
 
     def with_second_opinion(self, leader: Candidate) -> Candidate:
-        """In place of the leader, if it is worth the language model's price."""
+        """In place of the leader, if it is worth its price."""
         second = self.second_opinion
-        is_worth_it = second and self.can_certify(second.rows) and second.beats(leader, self.members[READOUT].price)
+        is_worth_it = second and self.can_certify(second.rows) and second.beats(leader, SECOND_OPINION_PRICE)
         return second if second and is_worth_it else leader
 
     def trails_no_fit(self, candidate: Candidate) -> bool:
