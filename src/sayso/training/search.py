@@ -58,7 +58,7 @@ class Search:
         # A question with few labels must get its first candidate in this round too.
         least_rows = [_rows_holding(each, LEAST_TRAINING_ROWS, self._rows) for each in self._selections]
         limit = max(_FIRST_ROUND_ROWS, *least_rows)
-        cheap = [each for each in self._encoders if each.is_cheap]
+        cheap: list[Source] = [each for each in self._encoders if each.is_cheap]
         for source in cheap:
             self._advance(source, min(limit, self._rows))
         largest = self._sources.largest_model
