@@ -102,7 +102,7 @@ class Held:
 
 
 def embedder_pass(model):
-    return shared_client(model).model.runtime.embedder.get().model, "forward"
+    return shared_client(model).model.runtime.embedder.get(), "_token_states"
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_a_fits_embedder_stops_when_its_caller_has_left(tmp_path):
     async def scenario():
         async with AsyncSystemOneClient(fitted=tmp_path / "fit", device="cpu") as client:
             (embedder,) = client.model._encoders.get()._encoders.values()
-            with patch.object(embedder.model, "forward", held := Held(embedder.model.forward)):
+            with patch.object(embedder, "_token_states", held := Held(embedder._token_states)):
                 await abandon(client, held)
             return held.calls
 
