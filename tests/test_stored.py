@@ -17,7 +17,7 @@ STORED = Path(__file__).parent / "stored"
 FOLDERS = STORED / "format-1"
 LABELLING = STORED / "labelling-1"
 # int8 weights are rounded differently on another CPU, or with other threads. This is the most that one answer may move.
-TOLERANCES = {"hidden-int8": 0.05, "default-model": 0.1}
+TOLERANCES = {"hidden-int8": 0.05, "embedder-int8": 0.05, "default-model": 0.1}
 MEAN_TOLERANCE = 0.015
 
 
@@ -63,7 +63,9 @@ def test_a_folder_of_format_1_gives_its_answers(name, default_model):
     assert_gives_its_answers(FOLDERS, name)
 
 
-@pytest.mark.parametrize("name", ["certificate", "tuned-pair", pytest.param("learned-readout", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name", ["certificate", "embedder-int8", "tuned-pair", pytest.param("learned-readout", marks=pytest.mark.slow)]
+)
 def test_a_folder_of_format_2_gives_its_answers(name):
     assert_gives_its_answers(STORED / "format-2", name)
 

@@ -49,9 +49,9 @@ class Distiller:
         self._questions = teacher.question_set.questions
         self._backlog = backlog
         self._runner = runner
-        self._options = Options(embedder=settings.named_embedder, device=settings.device)
+        self._options = Options(embedder=settings.named_embedder, device=settings.device, precision=settings.precision)
         if not teacher.question_set.model.address and {"hidden", "readout"} & {*plan.features}:
-            self._options |= Options(model=settings.model, revision=settings.revision, precision=settings.precision)
+            self._options |= Options(model=settings.model, revision=settings.revision)
         self._sample = backlog.sample(plan.sample)
         self._key = digest(teacher.key, plan, settings.embedder, [state.key for state in self._sample])
         self._folder = Path(f"{runner.store.path}.heads") / f"{self._key[:16]}.fit"
