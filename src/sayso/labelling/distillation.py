@@ -123,7 +123,7 @@ class Distiller:
 
     def _sample_that_may_certify(self, result: FitResult) -> list[DistinctState] | None:
         """With no certificate the model would answer every row, so a larger sample costs only its fit."""
-        if self._accepted_share(result) or not result.more_labels or result.questions.keys() != self._questions.keys():
+        if self._accepted_share(result) or not result.more_labels or not self._has_every_head(result):
             return None
         wanted = max(len(self._sample) + result.more_labels, _LEAST_GROWTH * len(self._sample))
         size = min(wanted, int(_MOST_SHARE_SAMPLED * len(self._backlog)))
@@ -137,7 +137,7 @@ class Distiller:
         return max(DEFAULT_BUDGET, _SHARE_FOR_A_FIT * seconds_a_row * (len(self._backlog) - len(self._sample)))
 
     def _may_gain_from_more(self, result: FitResult) -> bool:
-        can_learn = "tuned" in self._plan.features and result.questions.keys() == self._questions.keys()
+        can_learn = "tuned" in self._plan.features and self._has_every_head(result)
         is_large = len(self._backlog) >= _SAMPLES_IN_A_LARGE_TABLE * len(self._sample)
         return can_learn and is_large and self._accepted_share(result) < _ENOUGH_ACCEPTED
 
@@ -190,6 +190,9 @@ class Distiller:
         stage = Stage(name="fit", states=result.rows + len(more), seconds=time.perf_counter() - started)
         self._runner.stages.append(stage)
         return result
+
+    def _has_every_head(self, result: FitResult) -> bool:
+        return result.questions.keys() == self._questions.keys()
 
     def _accepted_share(self, result: FitResult) -> float:
         """A row is accepted only if all its answers are."""

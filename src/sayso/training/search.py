@@ -61,9 +61,10 @@ class Search:
         cheap: list[Source] = [each for each in self._encoders if each.is_cheap]
         for source in cheap:
             self._advance(source, min(limit, self._rows))
-        largest = self._sources.largest_model
-        urgent = [largest] if readout and largest in sources and self._model_is_far_ahead(readout) else []
-        for source in dict.fromkeys(each for each in (*urgent, *sources) if each and each not in cheap):
+        costly, largest = [each for each in sources if each not in cheap], self._sources.largest_model
+        if readout and largest in costly and self._model_is_far_ahead(readout):
+            costly.sort(key=lambda each: each is not largest)
+        for source in costly:
             self._advance(source, min(limit, self._rows))
         while limit < self._rows:
             limit *= 4

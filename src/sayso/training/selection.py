@@ -199,8 +199,9 @@ class ModelSelection:
     def with_second_opinion(self, leader: Candidate) -> Candidate:
         """In place of the leader, if it is worth its price."""
         second = self.second_opinion
-        is_worth_it = second and self.can_certify(second.rows) and second.beats(leader, SECOND_OPINION_PRICE)
-        return second if second and is_worth_it else leader
+        if second and self.can_certify(second.rows) and second.beats(leader, SECOND_OPINION_PRICE):
+            return second
+        return leader
 
     def trails_no_fit(self, candidate: Candidate) -> bool:
         return bool((no_fit := self.no_fit()) and no_fit.beats(candidate, _AS_GOOD))

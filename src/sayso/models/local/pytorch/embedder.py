@@ -48,6 +48,7 @@ class Embedder:
             swap_linears(model, ShortInputLinear)
         with loading(name), fitting_in_memory(), taking_turns():
             self.model = model.to(device).eval()
+        self._tokenizer.padding_side = "right"
         self._name = name
         self._folder = folder
         self._token_states: Callable[[Tensor, Tensor], Tensor] = partial(_token_states, self.model)
@@ -131,17 +132,11 @@ class Embedder:
             length = len(windows[waiting[start]])
             batch = waiting[start : start + max(1, _BATCH_TOKENS[self.model.device.type] // length)]
             batch = [index for index in batch if len(windows[index]) >= _LEAST_FILLED * length]
-            tokens, mask = self._padded([windows[index] for index in batch])
+            inputs = self._tokenizer.pad({"input_ids": [windows[index] for index in batch]}, return_tensors="pt")
+            tokens, mask = (inputs[name].to(self.model.device) for name in ("input_ids", "attention_mask"))
             pooled[batch] = self._pooling.pool(self._token_states(tokens, mask), mask).cpu()
             start += len(batch)
         return normalize(self._pooling.dense(pooled))
-
-    def _padded(self, windows: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
-        """The tokens, and a mask of those that are not padding. The first window is the longest."""
-        length, padding = len(windows[0]), [self._tokenizer.pad_token_id or 0]
-        tokens = torch.tensor([window + padding * (length - len(window)) for window in windows])
-        mask = torch.arange(length) < torch.tensor([[len(window)] for window in windows])
-        return tokens.to(self.model.device), mask.long().to(self.model.device)
 
 
 def _token_states(model: Any, tokens: Tensor, mask: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from itertools import groupby
-from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -128,7 +127,7 @@ def _convert(model: Any, tokenizer: Any) -> dict[str, Tensor]:
     with ExitStack() as hooks:
         for index, layer in enumerate(model.encoder.layer):
             for group in _PATHS[model.config.model_type].groups:
-                linears = [attrgetter(path)(layer) for path in group]
+                linears = [layer.get_submodule(path) for path in group]
                 hook = partial(round_group, _tensor_names(index, group), linears)
                 hooks.enter_context(linears[0].register_forward_pre_hook(hook))
         model(**tokenizer(SAMPLE_TEXT, truncation=True, return_tensors="pt"))
